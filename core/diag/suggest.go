@@ -1,0 +1,30 @@
+package diag
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/agext/levenshtein"
+)
+
+// Suggest adds a hint naming the choice that word is probably a misspelling
+// of, or else listing the choices. It returns e.
+func (e *Error) Suggest(word string, choices []string) *Error {
+	const mostListed = 20
+	choices = slices.Compact(slices.Sorted(slices.Values(choices)))
+	best, least := "", len(word)/3+2
+	for _, choice := range choices {
+		if d := levenshtein.Distance(strings.ToLower(word), strings.ToLower(choice), nil); d < least {
+			best, least = choice, d
+		}
+	}
+	switch {
+	case best != "":
+		return e.Hint("did you mean %q?", best)
+	case len(choices) > mostListed:
+		return e.Hint("use one of %s, and %d more", strings.Join(choices[:mostListed], ", "), len(choices)-mostListed)
+	case len(choices) > 0:
+		return e.Hint("use one of %s", strings.Join(choices, ", "))
+	}
+	return e
+}
