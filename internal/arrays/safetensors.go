@@ -1,0 +1,74 @@
+package arrays
+
+import (
+	"encoding/binary"
+	"encoding/json"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/passmgr/passmgr/core/diag"
+	"github.com/passmgr/passmgr/core/tensor"
+)
+
+// parseSafetensors reads a length and a JSON header of that length, which
+// locates each array in the rest of the file.
+func parseSafetensors(r io.ReaderAt, size int64, file string) ([]*Array, error) {
+	var prefix [8]byte
+	if err := readAt(r, prefix[:], 0); err != nil {
+		return nil, err
+	}
+	length := binary.LittleEndian.Uint64(prefix[:])
+	if length > uint64(min(size-8, maxJSONHeader)) {
+		return nil, fmt.Errorf("its header claims %d bytes", length)
+	}
+	header := make([]byte, length)
+	if err := readAt(r, header, 8); err != nil {
+		return nil, err
+	}
+	var entries map[string]json.RawMessage
+	if err := json.Unmarshal(header, &entries); err != nil {
+		return nil, fmt.Errorf("its header is not JSON: %w", err)
+	}
+	delete(entries, "__metadata__")
+	if len(entries) > maxArrays {
+		return nil, diag.Input("it holds %d arrays; the limit is %d", len(entries), maxArrays)
+	}
+	var found []*Array
+	for _, name := range slices.Sorted(maps.Keys(entries)) {
+		a, err := parseSafetensor(entries[name], 8+int64(length), size)
+		if err != nil {
+			return nil, blame(file, err).About(fmt.Sprintf("array %q", name))
+		}
+		a.Name, a.File, a.source = name, file, r
+		found = append(found, a)
+	}
+	return found, nil
+}
+
+func parseSafetensor(text []byte, start, size int64) (*Array, error) {
+	var entry struct {
+		DType   string   `json:"dtype"`
+		Shape   []int    `json:"shape"`
+		Offsets [2]int64 `json:"data_offsets"`
+	}
+	if err := json.Unmarshal(text, &entry); err != nil {
+		return nil, err
+	}
+	dtype, ok := tensor.ParseDType(strings.ToLower(entry.DType))
+	if !ok {
+		return nil, diag.Input("its type %q is not supported", entry.DType).Hint("convert it to float16 or wider before saving")
+	}
+	need, err := sizeOf(dtype, entry.Shape)
+	if err != nil {
+		return nil, err
+	}
+	lo, hi := entry.Offsets[0], entry.Offsets[1]
+	if lo < 0 || hi < lo || hi > size-start || hi-lo != need {
+		return nil, fmt.Errorf("%s takes %d bytes, but is said to lie from %d to %d of %d",
+			tensor.TypeString(dtype, entry.Shape), need, lo, hi, size-start)
+	}
+	return &Array{DType: dtype, Shape: entry.Shape, Position: -1, offset: start + lo, fileOffset: start + lo}, nil
+}
