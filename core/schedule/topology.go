@@ -1,0 +1,134 @@
+package schedule
+
+import (
+	"github.com/passmgr/passmgr/core/diag"
+	"github.com/passmgr/passmgr/core/schedule/internal/rows"
+)
+
+// A topology is a graph's hard constraints with each chain of linked nodes taken as one unit,
+// which is known by its first node.
+type topology struct {
+	g     *Graph
+	out   rows.Table // the constraints that leave each node
+	link  []int32    // the link that leaves each node, or none
+	head  []int32    // the first node of each node's chain
+	depth []int32    // each node's place in its chain
+	order []int32    // the nodes in a valid order: that of their numbers, if it is one
+}
+
+// newTopology checks that g can be scheduled.
+func newTopology(g *Graph) (*topology, error) {
+	if g.err != nil {
+		return nil, g.err
+	}
+	t := &topology{g: g, out: rows.Group(g.nodes, g.from, nil)}
+	if err := t.findChains(); err != nil {
+		return nil, err
+	}
+	for e := range int32(len(g.from)) {
+		if t.contradictsChain(g.from[e], g.to[e]) {
+			return nil, t.cycle([]Step{t.step(e)})
+		}
+	}
+	return t, t.sort()
+}
+
+func (t *topology) findChains() error {
+	g := t.g
+	t.link, t.head, t.depth = filled(g.nodes, none), filled(g.nodes, none), make([]int32, g.nodes)
+	previous := filled(g.nodes, none)
+	for e, kind := range g.kind {
+		if kind != Link {
+			continue
+		}
+		from, to := g.from[e], g.to[e]
+		if other := t.next(from); other != none && other != to {
+			return g.conflict(other, to, "after", from)
+		}
+		if other := previous[to]; other != none && other != from {
+			return g.conflict(other, from, "before", to)
+		}
+		t.link[from], previous[to] = int32(e), from
+	}
+	for head := range int32(g.nodes) {
+		if previous[head] != none {
+			continue
+		}
+		for v, depth := head, int32(0); v != none; v, depth = t.next(v), depth+1 {
+			t.head[v], t.depth[v] = head, depth
+		}
+	}
+	for start, head := range t.head {
+		if head == none { // a ring of links has no first node
+			ring := []Step{t.step(t.link[start])}
+			for v := t.next(int32(start)); v != int32(start); v = t.next(v) {
+				ring = append(ring, t.step(t.link[v]))
+			}
+			return g.cycleError(ring)
+		}
+	}
+	return nil
+}
+
+func (g *Graph) conflict(a, b int32, side string, op int32) error {
+	return diag.Input("conflicting links: %s and %s must both run immediately %s %s",
+		g.describe(Op(a)), g.describe(Op(b)), side, g.describe(Op(op))).Hint("make one of the links an edge")
+}
+
+// next returns the node that is linked after v, or none.
+func (t *topology) next(v int32) int32 {
+	if t.link[v] == none {
+		return none
+	}
+	return t.g.to[t.link[v]]
+}
+
+func (t *topology) contradictsChain(from, to int32) bool {
+	return t.head[from] == t.head[to] && t.depth[from] >= t.depth[to]
+}
+
+// sort sets t.order. It visits the ops by number, and places one that has to wait as soon as it can.
+func (t *topology) sort() error {
+	g := t.g
+	waiting := make([]int32, g.nodes)
+	for e, to := range g.to {
+		if t.head[g.from[e]] != t.head[to] {
+			waiting[t.head[to]]++
+		}
+	}
+	t.order = make([]int32, 0, g.nodes)
+	var ready []int32
+	for op := range int32(g.ops) {
+		if t.head[op] != op || waiting[op] != 0 {
+			continue
+		}
+		for ready = append(ready, op); len(ready) > 0; {
+			unit := ready[len(ready)-1]
+			ready = ready[:len(ready)-1]
+			for v := unit; v != none; v = t.next(v) {
+				t.order = append(t.order, v)
+				for _, e := range t.out.At(v) {
+					to := t.head[g.to[e]]
+					if to == unit {
+						continue
+					}
+					if waiting[to]--; waiting[to] == 0 && (to < op || int(to) >= g.ops) {
+						ready = append(ready, to)
+					}
+				}
+			}
+		}
+	}
+	if len(t.order) < g.nodes {
+		return t.cycle(t.shortCycle(waiting))
+	}
+	return nil
+}
+
+func filled(n int, value int32) []int32 {
+	s := make([]int32, n)
+	for i := range s {
+		s[i] = value
+	}
+	return s
+}

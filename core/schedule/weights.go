@@ -1,0 +1,75 @@
+package schedule
+
+import (
+	"math"
+
+	"github.com/passmgr/passmgr/core/schedule/internal/search"
+)
+
+// setWeights gives the search whole numbers, so that its arithmetic is exact and the same on every
+// machine. A weight is rounded only if sums of it would overflow 64 bits.
+func (g *Graph) setWeights(p *search.Problem) {
+	var total [lanes]float64
+	var fractional [lanes]bool
+	for _, t := range g.terms {
+		total[t.lane] += math.Abs(t.weight)
+		fractional[t.lane] = fractional[t.lane] || t.weight != math.Trunc(t.weight)
+	}
+	for _, rank := range g.rank {
+		total[rankLane] += float64(rank)
+	}
+	for _, bytes := range g.resident {
+		total[bytesLane] += math.Abs(float64(bytes))
+	}
+
+	// Seven lanes fold into the search's four. A lane sits above the greatest cost of the one that
+	// it shares with, or else they split the bits evenly.
+	var shift [lanes]int
+	_, spanBits := math.Frexp(float64(g.nodes + 1))
+	for _, shared := range [][]int{{rankLane, 0}, {tieLane}, {bytesLane}, {6, 5, 4}} {
+		var used []int
+		for _, lane := range shared {
+			if total[lane] > 0 {
+				used = append(used, lane)
+			}
+		}
+		floor := 0
+		for i, lane := range used {
+			room := max((search.CostBits-floor)/(len(used)-i)-spanBits, 1)
+			_, bits := math.Frexp(total[lane])
+			scale := room - bits
+			if !fractional[lane] {
+				scale = min(scale, 0)
+			}
+			shift[lane] = floor + scale
+			floor += bits + scale + spanBits
+		}
+	}
+	whole := func(weight float64, lane uint8) int64 {
+		if shift[lane] != 0 {
+			weight = math.Round(math.Ldexp(weight, shift[lane]))
+		}
+		return int64(weight)
+	}
+
+	p.Weights, p.Devices = make([]search.Weight, g.users.Len()), make([]uint16, g.users.Len())
+	for _, t := range g.terms {
+		w, amount := &p.Weights[t.alloc], whole(t.weight, t.lane)
+		switch {
+		case t.lane <= rankLane:
+			w.Rank += amount
+		case t.lane == tieLane:
+			w.Tie += amount
+		case t.lane == bytesLane:
+			w.Bytes, p.Devices[t.alloc] = amount, t.device
+		default:
+			w.Name += amount
+		}
+	}
+	for _, rank := range g.rank {
+		p.Ranks = append(p.Ranks, whole(float64(rank), rankLane))
+	}
+	for _, bytes := range g.resident {
+		p.Resident = append(p.Resident, whole(float64(bytes), bytesLane))
+	}
+}
