@@ -1,0 +1,92 @@
+package ir
+
+import "github.com/passmgr/passmgr/core/tensor"
+
+// Attributes of ops. Axes count from the front. An absent attribute is zero or
+// false, except where another default is given.
+const (
+	AttrAfter       Key[[]int]          = "after" // padding behind each axis
+	AttrApproximate Key[bool]           = "approximate"
+	AttrAxes        Key[[]int]          = "axes" // ascending
+	AttrAxis        Key[int]            = "axis"
+	AttrBatch       Key[int]            = "batch"  // leading axes that data and indices share
+	AttrBefore      Key[[]int]          = "before" // padding ahead of each axis
+	AttrCombine     Key[string]         = "combine"
+	AttrCount       Key[int]            = "count"
+	AttrDescending  Key[bool]           = "descending"
+	AttrDilations   Key[[]int]          = "dilations"
+	AttrEps         Key[float64]        = "eps"
+	AttrGroups      Key[int]            = "groups"
+	AttrHi          Key[int]            = "hi"
+	AttrInterior    Key[[]int]          = "interior" // padding between the entries of each axis
+	AttrLo          Key[int]            = "lo"
+	AttrName        Key[string]         = "name"
+	AttrPerm        Key[[]int]          = "perm"
+	AttrReplicas    Key[int]            = "replicas"
+	AttrStep        Key[int]            = "step" // default 1
+	AttrStrides     Key[[]int]          = "strides"
+	AttrTransposeA  Key[bool]           = "transpose_a"
+	AttrTransposeB  Key[bool]           = "transpose_b"
+	AttrValues      Key[*tensor.Tensor] = "value"
+	AttrWindow      Key[[]int]          = "window"
+
+	// These have an entry for each transfer; see [Op.Transfers].
+	attrStores  Key[[]int] = "stores"
+	attrRows    Key[[]int] = "rows"
+	attrLayouts Key[[]int] = "layouts"
+)
+
+// The values of [AttrCombine].
+const (
+	CombineSum     = "sum"
+	CombineProd    = "prod"
+	CombineMax     = "max"
+	CombineMin     = "min"
+	CombineReplace = "replace" // scatter only: the last update wins
+)
+
+// Notes on ops that several passes, or the scheduler, share.
+const (
+	NoteStage      Key[int]     = "stage"      // pipeline stage
+	NotePhase      Key[int]     = "phase"      // execution phase; lower ones are scheduled first
+	NoteSlice      Key[int]     = "slice"      // batch slice; lower ones are scheduled first
+	NotePriority   Key[float64] = "priority"   // higher runs earlier
+	NoteBackward   Key[bool]    = "backward"   // made by differentiating the ops that share its Origin.Source
+	NoteRecomputed Key[bool]    = "recomputed" // reruns a forward op for the backward pass; it is also backward
+)
+
+// Notes on ops that carry requests from the model's PopART annotations. The
+// importer sets [NoteStage], [NotePhase] and [NotePriority] from them too.
+const (
+	NoteWantIPU       Key[int]   = "want.ipu"
+	NoteWantIOTiles   Key[bool]  = "want.io_tiles"
+	NoteWantRecompute Key[bool]  = "want.recompute" // false marks a checkpoint
+	NoteWantLocation  Key[[]int] = "want.location"  // PopART's six numbers; the first is 1 for off the chip
+	NoteContext       Key[int]   = "context"        // PopART's execution context
+)
+
+// Notes on variables.
+const (
+	NoteOwner  Key[string] = "owner"  // the weight that optimizer state or an accumulator belongs to
+	NoteMaster Key[bool]   = "master" // this is the owner at full precision, and so what is saved for it
+
+	// A Setting with a schedule has a row for each of Batch.Steps. The host
+	// fills them with Init's first element, scaled by the schedule: a linear
+	// rise over the warm-up, then a fall that reaches the floor at the last update.
+	NoteSchedule        Key[string]  = "schedule" // constant, linear or cosine
+	NoteScheduleWarmup  Key[int]     = "schedule.warmup"
+	NoteScheduleUpdates Key[int]     = "schedule.updates" // 0 means as many as the run makes
+	NoteScheduleFloor   Key[float64] = "schedule.floor"   // a share of the full value
+)
+
+// Notes on functions, streams and modules.
+const (
+	// NoteEvery on a final fragment makes it run after every n-th batch, not once.
+	NoteEvery Key[int] = "every"
+	// NoteKeep on an output is "final", "sum" or "every" if it is not stored
+	// for each micro-batch.
+	NoteKeep Key[string] = "keep"
+	// NoteSynthetic on a module says how inputs are made on the device, in
+	// place of all data streams: "zeros", "normal" or "uniform".
+	NoteSynthetic Key[string] = "synthetic"
+)

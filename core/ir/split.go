@@ -1,0 +1,137 @@
+package ir
+
+import "slices"
+
+// Split is a way to compute an op in parts. Cut each argument along its axis
+// here, all at the same positions, and run the op on each set of pieces.
+type Split struct {
+	Args   []int // an axis of each argument, or Whole
+	Result int   // the axis along which the parts' results join, or Summed or Chained
+}
+
+// What a [Split] has in place of an axis.
+const (
+	Whole   = -1 // every part takes the whole argument
+	Summed  = -2 // the parts' results add up to the op's
+	Chained = -3 // each part's result is the first argument of the next, and the last is the op's
+)
+
+// Splits returns the ways to compute op in parts. A reshape has none, since
+// where its cut lands depends on the number of parts.
+func (op *Op) Splits() []Split {
+	if splits := table[op.Kind].splits; splits != nil {
+		return splits(op)
+	}
+	return nil
+}
+
+// aligned returns the axis of shape that broadcasting lines up with an axis of to.
+func aligned(shape, to []int, axis int) int {
+	own := axis - (len(to) - len(shape))
+	if own < 0 || shape[own] != to[axis] {
+		return Whole
+	}
+	return own
+}
+
+// splitWhere splits on each axis of the result that keep accepts, along the
+// same axis of every argument that has it.
+func splitWhere(op *Op, keep func(axis int) bool) []Split {
+	shape := op.Result().Type.Shape
+	var splits []Split
+	for axis := range shape {
+		if keep(axis) {
+			args := make([]int, len(op.Args))
+			for i, v := range op.Args {
+				args[i] = aligned(v.Type.Shape, shape, axis)
+			}
+			splits = append(splits, Split{args, axis})
+		}
+	}
+	return splits
+}
+
+func splitEach(op *Op) []Split { return splitWhere(op, func(int) bool { return true }) }
+
+func splitOffAxis(op *Op) []Split {
+	return splitWhere(op, func(axis int) bool { return axis != AttrAxis.Of(op.Attrs) })
+}
+
+func splitNormalize(op *Op) []Split {
+	return splitWhere(op, func(axis int) bool { return axis < AttrAxis.Of(op.Attrs) })
+}
+
+func splitPool(op *Op) []Split { return splitWhere(op, func(axis int) bool { return axis < 2 }) }
+
+func splitPad(op *Op) []Split {
+	return splitWhere(op, func(axis int) bool { return op.Args[0].Type.Shape[axis] == op.Result().Type.Shape[axis] })
+}
+
+func splitTranspose(op *Op) []Split {
+	var splits []Split
+	for to, from := range AttrPerm.Of(op.Attrs) {
+		splits = append(splits, Split{[]int{from}, to})
+	}
+	return splits
+}
+
+func splitReduce(op *Op) []Split {
+	axes := AttrAxes.Of(op.Attrs)
+	splits := splitWhere(op, func(axis int) bool { return !slices.Contains(axes, axis) })
+	if AttrCombine.Of(op.Attrs) == CombineSum {
+		for _, axis := range axes {
+			splits = append(splits, Split{[]int{axis}, Summed})
+		}
+	}
+	return splits
+}
+
+func splitMatMul(op *Op) []Split {
+	leading := func(v *Value) []int { return v.Type.Shape[:v.Type.Rank()-2] }
+	a, b, shape := leading(op.Args[0]), leading(op.Args[1]), leading(op.Result())
+	var splits []Split
+	for axis := range shape {
+		splits = append(splits, Split{[]int{aligned(a, shape, axis), aligned(b, shape, axis)}, axis})
+	}
+	rows, innerA, innerB, cols := matrixAxes(op)
+	return append(splits,
+		Split{[]int{rows, Whole}, len(shape)},
+		Split{[]int{Whole, cols}, len(shape) + 1},
+		Split{[]int{innerA, innerB}, Summed})
+}
+
+func splitConv(*Op) []Split { return []Split{{[]int{0, Whole}, 0}} }
+
+func splitConvWeights(*Op) []Split { return []Split{{[]int{0, 0}, Summed}} }
+
+func splitGather(op *Op) []Split {
+	axis, batch := AttrAxis.Of(op.Attrs), AttrBatch.Of(op.Attrs)
+	picked := op.Args[1].Type.Rank() - batch
+	splits := make([]Split, op.Args[0].Type.Rank()-1+picked)
+	for i := range splits {
+		switch {
+		case i < batch:
+			splits[i] = Split{[]int{i, i}, i}
+		case i < axis:
+			splits[i] = Split{[]int{i, Whole}, i}
+		case i < axis+picked:
+			splits[i] = Split{[]int{Whole, i - axis + batch}, i}
+		default:
+			splits[i] = Split{[]int{i - picked + 1, Whole}, i}
+		}
+	}
+	return splits
+}
+
+func splitScatter(op *Op) []Split {
+	var splits []Split
+	for _, s := range splitGather(op) {
+		args := append(s.Args, s.Result)
+		if args[0] != Whole {
+			splits = append(splits, Split{args, args[0]})
+		} else if AttrCombine.Of(op.Attrs) != CombineReplace { // there, the order of updates matters
+			splits = append(splits, Split{args, Chained})
+		}
+	}
+	return splits
+}

@@ -1,0 +1,219 @@
+package ir
+
+import "slices"
+
+// Transfer is one movement of data between a device and the host or remote
+// memory. With its direction, its symbol makes five kinds: loads and stores of
+// a *Stream or a remote *Var, and loads of a *Func's code.
+type Transfer struct {
+	Symbol Symbol
+	Store  bool
+	Value  *Value // what is stored, or the result of a load; nil for code
+	Row    *Value // picks a row of a remote variable; may be nil
+	Place  Place
+	Layout Layout
+}
+
+// Layout says how a backend should spread a transfer's tensor over tiles.
+type Layout int
+
+// The layouts.
+const (
+	LayoutAny      Layout = iota // no preference
+	LayoutOfUsers                // whatever suits the ops that use it
+	LayoutTransfer               // whatever suits the link, so that no rearranging blocks overlap
+)
+
+// Size returns the bytes of data moved, which for code is 0.
+func (t Transfer) Size() int {
+	if t.Value == nil {
+		return 0
+	}
+	return t.Value.Type.Size()
+}
+
+// Transfers returns what a load, store, load_code or exchange op moves, in
+// order, and nil for other ops.
+//
+// An exchange is one segment. Each symbol and direction has a single landing
+// pad, live only during the op: first every store copies its value to its pad,
+// then all data moves, then every load copies its pad to its result.
+func (op *Op) Transfers() []Transfer {
+	if !op.Kind.Is(Transfers) {
+		return nil
+	}
+	stores, rows, layouts := attrStores.Of(op.Attrs), attrRows.Of(op.Attrs), attrLayouts.Of(op.Attrs)
+	at := func(list []int, i int) int {
+		if i >= len(list) {
+			return 0
+		}
+		return list[i]
+	}
+	args, results := op.Args, op.Results
+	take := func(from *[]*Value) (v *Value) {
+		if len(*from) == 0 {
+			fail("it has too few arguments or results")
+		}
+		v, *from = (*from)[0], (*from)[1:]
+		return v
+	}
+	transfers := make([]Transfer, len(op.Refs))
+	for i, symbol := range op.Refs {
+		t := Transfer{Symbol: symbol, Store: op.Kind == Store || at(stores, i) != 0, Layout: Layout(at(layouts, i))}
+		if f, ok := symbol.(*Func); ok {
+			t.Place = f.firstPlace()
+			transfers[i] = t
+			continue
+		}
+		if t.Store {
+			t.Value = take(&args)
+		} else {
+			t.Value = take(&results)
+		}
+		if at(rows, i) != 0 || op.Row() != nil {
+			t.Row = take(&args)
+		}
+		t.Place = t.Value.Place
+		transfers[i] = t
+	}
+	if len(args)+len(results) > 0 {
+		fail("it has too many arguments or results")
+	}
+	return transfers
+}
+
+// valueType returns the type that t moves.
+func (t Transfer) valueType() *Type {
+	switch s := t.Symbol.(type) {
+	case *Stream:
+		return s.Part()
+	case *Var:
+		return rowType(s.Type, t.Row)
+	}
+	return nil
+}
+
+func (t Transfer) check() {
+	var ipu int
+	switch s := t.Symbol.(type) {
+	case *Func:
+		if t.Store {
+			fail("code cannot be stored")
+		}
+		return
+	case *Stream:
+		if s.Output != t.Store || t.Row != nil {
+			fail("%v cannot be used this way", s)
+		}
+		ipu = s.IPU
+	case *Var:
+		if !s.Remote {
+			fail("%v is not remote, so it takes read and write", s)
+		}
+		ipu = s.Place.IPU
+	}
+	if t.Layout < LayoutAny || t.Layout > LayoutTransfer {
+		fail("there is no layout %d", t.Layout)
+	}
+	expectType("the value", t.Value, t.valueType())
+	expectPlace("the value", t.Value, Place{ipu, t.Place.IO})
+	if t.Row != nil {
+		expectPlace("the row", t.Row, t.Place)
+	}
+}
+
+func transferRule(op *Op) *Type {
+	if op.Kind != Exchange {
+		if _, code := ref[Symbol](op).(*Func); len(op.Refs) != 1 || code != (op.Kind == LoadCode) {
+			fail("it does not refer to one symbol of the right kind")
+		}
+	}
+	if len(op.Refs) == 0 {
+		fail("there is nothing to transfer")
+	}
+	for _, t := range op.Transfers() {
+		t.check()
+	}
+	return nil
+}
+
+// checkPads fails if two transfers of an exchange would share a landing pad.
+func checkPads(op *Op) {
+	type pad struct {
+		symbol Symbol
+		store  bool
+	}
+	used := make(map[pad]bool, len(op.Refs))
+	for _, t := range op.Transfers() {
+		if used[pad{t.Symbol, t.Store}] {
+			fail("the landing pad of %v is used twice; start a new exchange at the second use", t.Symbol)
+		}
+		used[pad{t.Symbol, t.Store}] = true
+	}
+}
+
+// Transfer emits one op for the transfers: a load, store or load_code for one,
+// and an exchange for more. It ignores the Value of a load, and returns the op,
+// whose results are the loaded values in order.
+func (b *Builder) Transfer(transfers ...Transfer) *Op {
+	var args []*Value
+	var loads []Transfer
+	n := len(transfers)
+	refs, stores, rows, layouts := make([]Symbol, n), make([]int, n), make([]int, n), make([]int, n)
+	kind := LoadCode
+	for i, t := range transfers {
+		refs[i], layouts[i] = t.Symbol, int(t.Layout)
+		if t.Store {
+			args, stores[i], kind = append(args, t.Value), 1, Store
+		} else if t.valueType() != nil {
+			loads, kind = append(loads, t), Load
+		}
+		if t.Row != nil {
+			args, rows[i] = append(args, t.Row), 1
+		}
+	}
+	var attrs Attrs
+	set := func(key Key[[]int], list []int) {
+		if slices.ContainsFunc(list, func(n int) bool { return n != 0 }) {
+			key.Set(&attrs, list)
+		}
+	}
+	set(attrLayouts, layouts)
+	if n != 1 {
+		kind = Exchange
+		set(attrStores, stores)
+		set(attrRows, rows)
+	}
+	op := b.start(kind, attrs, args, len(loads))
+	op.Refs = refs
+	for i, t := range loads {
+		op.Results[i].Type, op.Results[i].Place = t.valueType(), t.Place
+	}
+	return b.finish(op)
+}
+
+// CountTransfers returns how many times one call of f uses each stream.
+func (f *Func) CountTransfers() map[*Stream]int {
+	return countTransfers(f, map[*Func]map[*Stream]int{})
+}
+
+func countTransfers(f *Func, known map[*Func]map[*Stream]int) map[*Stream]int {
+	if counts, ok := known[f]; ok {
+		return counts
+	}
+	counts := map[*Stream]int{}
+	for _, op := range f.Ops {
+		if callee := op.Callee(); callee != nil {
+			for s, n := range countTransfers(callee, known) {
+				counts[s] += n * AttrCount.Or(op.Attrs, 1)
+			}
+		}
+		for _, symbol := range op.Refs {
+			if s, ok := symbol.(*Stream); ok {
+				counts[s]++
+			}
+		}
+	}
+	known[f] = counts
+	return counts
+}

@@ -1,0 +1,106 @@
+package ir
+
+import "slices"
+
+// MaxIPUs limits the IPUs of one replica, and the number of replicas.
+const MaxIPUs = 4096
+
+// declarations checks everything but the bodies of functions.
+func (v *verifier) declarations() {
+	m := v.m
+	if b := m.Batch; b.Micro < 0 || b.Steps < 0 || min(b.Accumulation, b.Replicas, b.PerCall) < 1 || b.Replicas > MaxIPUs {
+		fail("the batch is %+v", b)
+	}
+	if slices.Contains(m.Vars, nil) || slices.Contains(m.Streams, nil) || slices.Contains(m.Funcs, nil) {
+		fail("a variable, stream or function is nil")
+	}
+	taken := map[[2]string]bool{}
+	claim := func(kind, name string) {
+		if name == "" || taken[[2]string{kind, name}] {
+			fail("the %s name %q is empty or used twice", kind, name)
+		}
+		taken[[2]string{kind, name}] = true
+	}
+	declare := func(symbol Symbol, kind, name string) {
+		v.subject, v.declared[symbol] = symbol, true
+		claim(kind, name)
+	}
+	for _, variable := range m.Vars {
+		declare(variable, "variable", variable.Name)
+		v.variable(variable)
+	}
+	for _, s := range m.Streams {
+		if s.Output {
+			declare(s, "output", s.Name)
+		} else {
+			declare(s, "input", s.Name)
+		}
+		v.stream(s)
+	}
+	for _, f := range m.Funcs {
+		declare(f, "function", f.Name)
+		if !slices.Contains(roles, f.Role) {
+			fail("there is no role %q", f.Role)
+		}
+		if f.Role == RoleStep || f.Role == RoleForward {
+			claim("role", string(f.Role))
+		}
+		if f.Role != RoleNone && len(f.Params)+len(f.Results) > 0 {
+			fail("a fragment cannot have parameters or results")
+		}
+	}
+	v.subject = nil
+	for _, e := range m.Entries {
+		claim("entry point", e.Name)
+		if !v.declared[e.Func] || len(e.Func.Params)+len(e.Func.Results) > 0 {
+			fail("entry point %q needs a function of the module with no parameters or results", e.Name)
+		}
+	}
+}
+
+func (v *verifier) variable(variable *Var) {
+	checkType(variable.Type)
+	checkIPU(variable.Place.IPU)
+	if !slices.Contains(classes, variable.Class) {
+		fail("there is no class %q; use one of %v", variable.Class, classes)
+	}
+	whole := variable.Type
+	if variable.Whole != nil {
+		whole = variable.Whole
+		if checkType(whole); whole.Shard(v.m.Batch.Replicas) != variable.Type {
+			fail("it is not a shard of %v over %d replicas", whole, v.m.Batch.Replicas)
+		}
+	}
+	if init := variable.Init; init != nil {
+		t := TypeOf(init.DType, init.Shape...)
+		if t.Len() != whole.Len() || init.Offset < 0 || init.File == "" && len(init.Bytes) != t.Size() {
+			fail("its first value, of type %v, is the wrong size", t)
+		}
+	}
+}
+
+func (v *verifier) stream(s *Stream) {
+	checkType(s.Type)
+	checkIPU(s.IPU)
+	if !slices.Contains([]Purpose{Data, Loss, State, Cycles}, s.Purpose) {
+		fail("there is no purpose %q", s.Purpose)
+	}
+	if s.Parts < 1 || s.Parts > 1 && (s.Axis < 0 || s.Type.Dim(s.Axis)%s.Parts != 0) {
+		fail("it cannot be cut into %d parts along axis %d", s.Parts, s.Axis)
+	}
+	if (s.Purpose == State) != (s.Var != nil) || s.Var != nil && (!v.declared[s.Var] || s.Var.Type != s.Type) {
+		fail("a state stream, and no other, needs a variable of the module with its type")
+	}
+}
+
+func checkType(t *Type) {
+	if t == nil || TypeOf(t.DType, t.Shape...) != t {
+		fail("a type is nil, was modified, or did not come from TypeOf")
+	}
+}
+
+func checkIPU(ipu int) {
+	if ipu < 0 || ipu >= MaxIPUs {
+		fail("there is no IPU %d", ipu)
+	}
+}
