@@ -55,6 +55,16 @@ func Decode(values Values, into any) error {
 	return nil
 }
 
+// Encode is the inverse of [Decode]: it returns the options that a struct holds.
+func Encode(options any) Values {
+	values := Values{}
+	for field, value := range tagged(reflect.ValueOf(options)) {
+		name, _, _ := strings.Cut(field.Tag.Get("opt"), ",")
+		values[name] = plain(value)
+	}
+	return values
+}
+
 // tagged yields the fields of a struct that have an opt tag, embedded ones included.
 func tagged(v reflect.Value) iter.Seq2[reflect.StructField, reflect.Value] {
 	v = reflect.Indirect(v)

@@ -1,0 +1,178 @@
+// Package config reads and writes plugins.hcl, which names the model, its data,
+// the target, the passes in order and the backend. docs/config.md describes it.
+package config
+
+import (
+	"errors"
+	"io"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/passmgr/passmgr/core/diag"
+	"github.com/passmgr/passmgr/core/option"
+	"github.com/passmgr/passmgr/core/target"
+)
+
+// DefaultFile is the config that commands use when none is named.
+const DefaultFile = "plugins.hcl"
+
+// maxFileBytes is far above any real config, and stops a model given in its place.
+const maxFileBytes = 1 << 20
+
+// Config is a whole config, with variables evaluated and paths resolved.
+type Config struct {
+	File string
+
+	Model        Model
+	Data         Data
+	Target       target.Target
+	TargetSource Source
+	Run          Run
+	Fit          Fit
+
+	Plugins  []Plugin
+	Passes   []Step
+	Backends []Step // the first is the default
+}
+
+// Model is the model block.
+type Model struct {
+	Source
+	Path       string         `opt:"path,path,required" doc:"an ONNX model, or text IR"`
+	MicroBatch int            `opt:"micro_batch" min:"1" max:"2147483647" doc:"size of axis 0 of every input; without it, the data is one call as it stands"`
+	Dims       map[string]int `opt:"dims" min:"0" max:"2147483647" doc:"other symbolic dimensions; read from the data when there is any"`
+	Weights    string         `opt:"weights,path" doc:"a .safetensors or .npz file whose arrays replace the initializers of the same names"`
+}
+
+// Data is the data block. At most one of its fields is set.
+type Data struct {
+	Source
+	Path      string `opt:"path,path" doc:"a .npz, .npy or .safetensors file, or a folder of NAME.npy or of ONNX's input_N.pb"`
+	Synthetic string `opt:"synthetic" enum:"zeros,normal,uniform" doc:"make the inputs on the device; outputs are computed, but nothing is streamed in or out"`
+}
+
+// Run is the run block. A zero means that the option is not set.
+type Run struct {
+	Source
+	Updates         int    `opt:"updates" min:"1" max:"1e12" doc:"weight updates in all, resumed ones included; the data is repeated if need be"`
+	Epochs          int    `opt:"epochs" min:"1" max:"1e9" doc:"times to train on the data, resumed ones included; once if neither this nor updates is set"`
+	BatchesPerStep  int    `opt:"batches_per_step" min:"1" max:"16777216" doc:"updates, or micro-batches in inference, for each run of the main program"`
+	Seed            int    `opt:"seed" min:"0" doc:"seed of dropout and other random ops"`
+	Resume          string `opt:"resume,path" doc:"a checkpoint to continue from"`
+	CheckpointEvery int    `opt:"checkpoint_every" min:"1" doc:"also save the checkpoint after every so many updates"`
+}
+
+// Fit is the fit block.
+type Fit struct {
+	Source
+	Keep []string `opt:"keep" doc:"settings that passmgr fit must leave alone, such as \"micro_batch\""`
+}
+
+// Plugin is a plugin block: an executable whose passes and backends become usable by name.
+type Plugin struct {
+	Source
+	Name    string
+	Path    string   `opt:"path,path" doc:"the executable; without it, the plugin is looked up by name"`
+	Args    []string `opt:"args" doc:"its command-line arguments"`
+	Timeout string   `opt:"timeout" doc:"how long it may take to answer, such as \"10m\""`
+	SHA256  string   `opt:"sha256" doc:"checksum that the executable must have, in hex"`
+}
+
+// Step is a pass or backend block.
+type Step struct {
+	Source
+	Name    string
+	Options option.Values // those that are given
+}
+
+// Load reads a config file. vars overrides the defaults of its variables, as --var does.
+func Load(path string, vars map[string]string) (*Config, error) {
+	text, err := readFile(path)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return nil, diag.Input("there is no such config").In(path).Hint("write one with `passmgr init`, or name one: `passmgr run FILE`")
+	case err != nil:
+		return nil, diag.Input("cannot read the config: %w", err).In(path)
+	case len(text) > maxFileBytes:
+		return nil, diag.Input("this is too large to be a config; the limit is %d bytes", maxFileBytes).In(path)
+	}
+	return Parse(path, text, vars)
+}
+
+func readFile(path string) ([]byte, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	return io.ReadAll(io.LimitReader(file, maxFileBytes+1))
+}
+
+// ForModel returns the config that stands in when there is only a model: one default IPU and no passes.
+func ForModel(path string) *Config {
+	return &Config{Model: Model{Path: path}, Target: target.Default()}
+}
+
+// Clone returns a copy of c whose settings and steps can be changed freely.
+func (c *Config) Clone() *Config {
+	clone := *c
+	clone.Model.Dims = maps.Clone(c.Model.Dims)
+	clone.Plugins, clone.Passes, clone.Backends = slices.Clone(c.Plugins), slices.Clone(c.Passes), slices.Clone(c.Backends)
+	for _, steps := range [][]Step{clone.Passes, clone.Backends} {
+		for i := range steps {
+			steps[i].Options = maps.Clone(steps[i].Options)
+		}
+	}
+	return &clone
+}
+
+// Bind checks the step's options against the schema of its pass or backend. It
+// returns the step with only the given options, under their proper names and
+// with absolute paths.
+func (s Step) Bind(schema option.Schema) (Step, error) {
+	checked, err := schema.Check(s.Options)
+	if err != nil {
+		return s, s.Locate(err)
+	}
+	given := option.Values{}
+	for name, value := range s.Options {
+		if f, _ := schema.Lookup(name); value != nil {
+			given[f.Name] = checked[f.Name]
+		}
+	}
+	for _, f := range schema {
+		if f.Type.Leaf() == option.Path && given[f.Name] != nil {
+			if given[f.Name], err = s.resolveAll(f.Name, given[f.Name]); err != nil {
+				return s, s.Locate(err)
+			}
+		}
+	}
+	s.Options = given
+	return s, nil
+}
+
+// resolveAll makes every string in a checked value an absolute path.
+func (s Source) resolveAll(name string, value any) (_ any, err error) {
+	switch v := value.(type) {
+	case string:
+		path, err := s.resolve(name, v)
+		if err != nil || path == "" {
+			return path, err
+		}
+		return filepath.Abs(path)
+	case []any:
+		for i := 0; i < len(v) && err == nil; i++ {
+			v[i], err = s.resolveAll(name, v[i])
+		}
+	case map[string]any:
+		for _, key := range slices.Sorted(maps.Keys(v)) {
+			if v[key], err = s.resolveAll(name, v[key]); err != nil {
+				break
+			}
+		}
+	}
+	return value, err
+}

@@ -1,0 +1,161 @@
+package config_test
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"unicode/utf16"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/passmgr/passmgr/core/config"
+	"github.com/passmgr/passmgr/core/diag"
+	"github.com/passmgr/passmgr/core/option"
+)
+
+const sample = `variable "ipus" { default = 2 }
+variable "chip" { default = "gc2" }
+model {
+  path        = "nets/model.onnx" # it's "small"
+  micro_batch = max(1, 8 / var.ipus)
+  dims        = { sequence = 128 }
+}
+data { path = "nets/train.npz" }
+target {
+  chip  = "${var.chip}"
+  ipus  = var.ipus
+  tiles = 64
+}
+run { updates = 3 }
+plugin "mine" {
+  path = "nets/mine"
+  args = ["-v"]
+}
+pass "batchserial" { factor = 2 }
+pass "batchserial" {
+  shift = -0.5
+  on    = true
+}
+backend "model" {}
+`
+
+func TestParse(t *testing.T) {
+	c, err := config.Parse("dir/plugins.hcl", []byte(sample), map[string]string{"ipus": "4", "chip": "bow"})
+	require.NoError(t, err)
+	assert.Equal(t, filepath.FromSlash("dir/nets/model.onnx"), c.Model.Path)
+	assert.Equal(t, 2, c.Model.MicroBatch)
+	assert.Equal(t, map[string]int{"sequence": 128}, c.Model.Dims)
+	assert.Equal(t, "4 bow IPUs", c.Target.String())
+	assert.Equal(t, 64, c.Target.Chip.Tiles)
+	assert.Equal(t, 3, c.Run.Updates)
+	assert.Equal(t, []string{"-v"}, c.Plugins[0].Args)
+	assert.Equal(t, option.Values{"shift": -0.5, "on": true}, c.Passes[1].Options)
+	assert.EqualError(t, c.Passes[0].Locate(diag.Option("factor", "no")), `dir/plugins.hcl:19:31: pass "batchserial": factor: no`)
+}
+
+func TestFormatReadsBack(t *testing.T) {
+	dir := t.TempDir()
+	c, err := config.Parse(filepath.Join(dir, "plugins.hcl"), []byte(sample), nil)
+	require.NoError(t, err)
+	text := c.Format(filepath.Join(dir, "out"), map[string]string{"target": "a note"})
+	assert.Contains(t, string(text), "# a note\ntarget {")
+	assert.Contains(t, string(text), `"../nets/model.onnx"`)
+	again, err := config.Parse(filepath.Join(dir, "out", "fit.hcl"), text, nil)
+	require.NoError(t, err)
+	assert.Equal(t, c.Target, again.Target)
+	assert.Equal(t, string(c.Format(dir, nil)), string(again.Format(dir, nil)))
+}
+
+func TestFilesAsUsersSaveThem(t *testing.T) {
+	dir := t.TempDir()
+	require.NoError(t, os.Mkdir(filepath.Join(dir, "nets"), 0o777))
+	for _, name := range []string{"model.onnx", "train.npz"} {
+		require.NoError(t, os.WriteFile(filepath.Join(dir, "nets", name), nil, 0o666))
+	}
+	read := func(text string) string {
+		c, err := config.Parse(filepath.Join(dir, "plugins.hcl"), []byte(text), nil)
+		require.NoError(t, err, text)
+		return string(c.Format(dir, nil))
+	}
+	wide := []byte{0xff, 0xfe}
+	for _, unit := range utf16.Encode([]rune(sample)) {
+		wide = append(wide, byte(unit), byte(unit>>8))
+	}
+	replace := func(pairs ...string) string { return strings.NewReplacer(pairs...).Replace(sample) }
+	for name, text := range map[string]string{
+		"crlf":          replace("\n", "\r\n"),
+		"cr":            replace("\n", "\r"),
+		"bom":           "\ufeff" + sample,
+		"utf-16":        string(wide),
+		"no newline":    strings.TrimSpace(sample),
+		"latin-1 note":  replace("small", "caf\xe9"),
+		"curly":         replace(` "`, " “", `["`, "[“", `"`, "”"),
+		"half curly":    replace(`npz"`, "npz”"),
+		"single quotes": replace(`"`, "'"),
+		"typography":    replace(" = ", "\u00a0=\u200b ", "-0.5", "−0.5"),
+		"backslashes":   replace("nets/", `nets\`),
+		"doubled":       replace("nets/", `.\\nets\\`),
+		"letter case":   replace("model {", "Model {", "path ", "PATH ", "var.ipus", "Var.IPUs", "gc2", "GC2", "true", "True", "nets/model", "Nets/MODEL"),
+		"quoted number": replace("updates = 3", `updates = "3"`),
+	} {
+		assert.Equal(t, read(sample), read(text), name)
+	}
+}
+
+func TestRefusals(t *testing.T) {
+	const model = "\nmodel { path = \"m.onnx\" }\n"
+	for text, want := range map[string]string{
+		"":                                       "c.hcl: the config names no model",
+		"modle {}":                               "c.hcl:1:1: there is no block called \"modle\"\n  hint: did you mean \"model\"?",
+		"model {}":                               "c.hcl:1:1: model: path: this option is required",
+		"ipus = 4":                               "move it into the target block",
+		"pass {}":                                "needs one name",
+		"run {}\nrun {}":                         "c.hcl:2:1: run is given twice",
+		"run {\n dims {}\n}":                     "c.hcl:2:2: run: blocks do not nest",
+		"target { ipu = 4 }":                     "c.hcl:1:16: target: ipu: there is no such option\n  hint: did you mean \"ipus\"?",
+		"target { ipus = 0 }":                    "use at least 1",
+		"target { ipus = 1/0 }":                  "not a finite number",
+		"target { io_tiles = 33 }":               "c.hcl:1:21: target: io_tiles:",
+		"target { chip = bow }":                  "put text in double quotes",
+		`target { chip = "gc20" }`:               "did you mean",
+		"target { ipus = var.n }":                `there is no variable "n"`,
+		`variable "n" {}`:                        "pass --var n=VALUE",
+		"run {\n updates = 1\n epochs = 1\n}":    "c.hcl:3:11: run: epochs:",
+		"data { path = \"caf\xe9\" }":            "c.hcl:1:19: this character is not in UTF-8",
+		"\x08\x07\x00":                           "not a text file",
+		"run {":                                  "c.hcl:1:5: unclosed configuration block",
+		"a = " + strings.Repeat("[", 100_000):    "nested more than",
+		"a = " + strings.Repeat("\"${", 100_000): "nested more than",
+	} {
+		if text != "" && !strings.HasPrefix(text, "model") {
+			text += model
+		}
+		_, err := config.Parse("c.hcl", []byte(text), nil)
+		require.ErrorContains(t, err, want)
+		assert.Equal(t, diag.BadInput, diag.From(err).Kind)
+	}
+	_, err := config.Parse("c.hcl", []byte(sample), map[string]string{"ipu": "1"})
+	assert.ErrorContains(t, err, `did you mean "ipus"`)
+}
+
+func TestParseStep(t *testing.T) {
+	step, err := config.ParseStep(`batchserial{factor=2, method="loop"}`)
+	require.NoError(t, err)
+	assert.Equal(t, "batchserial", step.Name)
+	assert.Equal(t, option.Values{"factor": 2, "method": "loop"}, step.Options)
+}
+
+func FuzzParse(f *testing.F) {
+	f.Add([]byte(sample))
+	f.Add([]byte("a = <<EOT\n“x\nEOT\nb = 'C:\\new\\' /* \"${"))
+	f.Fuzz(func(t *testing.T, text []byte) {
+		c, err := config.Parse("missing/c.hcl", text, nil)
+		if err != nil {
+			require.Equal(t, diag.BadInput, diag.From(err).Kind)
+			return
+		}
+		c.Format("missing", nil)
+	})
+}
