@@ -1,0 +1,110 @@
+// Package backend is the contract between passmgr and whatever executes a final module.
+//
+// A backend only executes ops in order. Weights, seeds, settings and
+// checkpoints all move through entry points and streams, which package session feeds.
+package backend
+
+import (
+	"context"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/passmgr/passmgr/core/ir"
+	"github.com/passmgr/passmgr/core/option"
+	"github.com/passmgr/passmgr/core/target"
+	"github.com/passmgr/passmgr/core/tensor"
+)
+
+// Info is all that a driver knows about a backend, as plain data.
+type Info struct {
+	Name    string        `json:"name"`
+	Doc     string        `json:"doc"` // one line, then optionally a blank line and details
+	Options option.Schema `json:"options,omitempty"`
+
+	// Ops names the ops that the backend executes, as the text IR spells them;
+	// nil means all but "custom". The driver expands the others where it can
+	// and refuses the rest. "custom" keeps every custom op, and "custom:NAME" one.
+	Ops []string `json:"ops,omitempty"`
+	// DTypes lists the element types that it has; nil means all.
+	DTypes []tensor.DType `json:"dtypes,omitempty"`
+	// Chips names the chips that it can run; nil means any.
+	Chips []string `json:"chips,omitempty"`
+}
+
+// Unit is what a backend loads.
+type Unit struct {
+	// Module is final: verified, scheduled and with its entry points. It must not be modified.
+	Module *ir.Module
+	Target target.Target
+	// IgnoreMemory asks the backend to run a program that exceeds the target's memory, if it can.
+	IgnoreMemory bool
+	Log          hclog.Logger
+}
+
+// Transfers maps a stream's name to what passes through it in one run: for
+// each replica, the tensors in FIFO order.
+type Transfers map[string][][]*tensor.Tensor
+
+// Executable is a loaded module. It is used by one goroutine at a time.
+type Executable interface {
+	// Run executes the named entry point once on every replica. It neither
+	// modifies nor keeps the inputs, and the caller owns the outputs.
+	// Variables keep their values between runs.
+	Run(ctx context.Context, entry string, inputs Transfers) (Transfers, error)
+	// Close releases the memory or devices held.
+	Close() error
+}
+
+// Spec declares a backend whose options are the struct O; see package option
+// for its tags, and [Info] for the other fields.
+type Spec[O any] struct {
+	Name     string
+	Doc      string
+	Defaults O
+
+	Ops    []string
+	DTypes []tensor.DType
+	Chips  []string
+
+	// Load prepares u.Module for running.
+	Load func(ctx context.Context, u *Unit, options O) (Executable, error)
+}
+
+// Backend executes final modules.
+type Backend struct {
+	Info
+	load func(context.Context, *Unit, option.Values) (Executable, error)
+}
+
+// New returns the backend that spec declares.
+func New[O any](spec Spec[O]) *Backend {
+	info := Info{
+		Name: spec.Name, Doc: spec.Doc, Options: option.Describe(spec.Defaults),
+		Ops: spec.Ops, DTypes: spec.DTypes, Chips: spec.Chips,
+	}
+	return Define(info, func(ctx context.Context, u *Unit, values option.Values) (Executable, error) {
+		options := spec.Defaults
+		if err := option.Decode(values, &options); err != nil {
+			return nil, err
+		}
+		return spec.Load(ctx, u, options)
+	})
+}
+
+// Define returns a backend whose options are known only as data, such as one
+// in another process. load receives them checked, with defaults filled in.
+func Define(info Info, load func(ctx context.Context, u *Unit, options option.Values) (Executable, error)) *Backend {
+	return &Backend{Info: info, load: load}
+}
+
+// Load checks the options and prepares u.Module for running.
+func (b *Backend) Load(ctx context.Context, u *Unit, options option.Values) (Executable, error) {
+	checked, err := b.Options.Check(options)
+	if err != nil {
+		return nil, err
+	}
+	if u.Log == nil {
+		u.Log = hclog.NewNullLogger()
+	}
+	return b.load(ctx, u, checked)
+}

@@ -1,0 +1,100 @@
+// Package pass is the contract between passmgr and a transform.
+//
+// A pass is a value made by [New]. It knows nothing of its driver: the same
+// value runs inside passmgr, in a plugin process, or under a test.
+package pass
+
+import (
+	"context"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/passmgr/passmgr/core/option"
+)
+
+// Rule ties a pass to another by name, and gives the user the reason.
+type Rule struct {
+	Pass string `json:"pass"`
+	Why  string `json:"why"`
+}
+
+// Info is all that a driver knows about a pass, as plain data.
+// Its rules are checked before any pass runs.
+type Info struct {
+	Name    string        `json:"name"`
+	Doc     string        `json:"doc"` // one line, then optionally a blank line and details
+	Options option.Schema `json:"options,omitempty"`
+
+	Requires []Rule `json:"requires,omitempty"` // passes that must be listed, and earlier
+	After    []Rule `json:"after,omitempty"`    // passes that, if listed, must be earlier
+	Before   []Rule `json:"before,omitempty"`   // passes that, if listed, must be later
+	Once     string `json:"once,omitempty"`     // why the pass may be listed only once; empty if it may repeat
+
+	// ChangesValues says that results differ on purpose afterwards, as with a
+	// change of precision, so that --verify does not blame the pass.
+	ChangesValues bool `json:"changes_values,omitempty"`
+	// NeedsLoops has the closing pass "programs" run first, so that the pass
+	// sees the entry points and their loops rather than fragments.
+	NeedsLoops bool `json:"needs_loops,omitempty"`
+	// Places says that the pass honours a model's placement annotations.
+	Places bool `json:"places,omitempty"`
+}
+
+// Spec declares a pass whose options are the struct O; see package option for
+// its tags, and [Info] for the other fields.
+type Spec[O any] struct {
+	Name     string
+	Doc      string
+	Defaults O
+
+	Requires, After, Before []Rule
+	Once                    string
+
+	ChangesValues bool
+	NeedsLoops    bool
+	Places        bool
+
+	// Run rewrites u.Module. It reports a bad option with diag.Option, and the
+	// driver adds the pass's name and the position in the config.
+	Run func(ctx context.Context, u *Unit, options O) error
+}
+
+// Pass is a transform of the IR.
+type Pass struct {
+	Info
+	run func(context.Context, *Unit, option.Values) error
+}
+
+// New returns the pass that spec declares.
+func New[O any](spec Spec[O]) *Pass {
+	info := Info{
+		Name: spec.Name, Doc: spec.Doc, Options: option.Describe(spec.Defaults),
+		Requires: spec.Requires, After: spec.After, Before: spec.Before, Once: spec.Once,
+		ChangesValues: spec.ChangesValues, NeedsLoops: spec.NeedsLoops, Places: spec.Places,
+	}
+	return Define(info, func(ctx context.Context, u *Unit, values option.Values) error {
+		options := spec.Defaults
+		if err := option.Decode(values, &options); err != nil {
+			return err
+		}
+		return spec.Run(ctx, u, options)
+	})
+}
+
+// Define returns a pass whose options are known only as data, such as one in
+// another process. run receives them checked, with defaults filled in.
+func Define(info Info, run func(ctx context.Context, u *Unit, options option.Values) error) *Pass {
+	return &Pass{Info: info, run: run}
+}
+
+// Run checks the options and applies the pass to u.Module.
+func (p *Pass) Run(ctx context.Context, u *Unit, options option.Values) error {
+	checked, err := p.Options.Check(options)
+	if err != nil {
+		return err
+	}
+	if u.Log == nil {
+		u.Log = hclog.NewNullLogger()
+	}
+	return p.run(ctx, u, checked)
+}
