@@ -39,22 +39,36 @@ func Run(ctx context.Context, p *Problem) ([]int32, error) {
 		}
 	}
 	l := base.contract(&runs)
+	chains := l.chains()
+	l = l.contract(&chains)
 	s := newState(l, identity(l.size()))
 	improve(s)
 	if s.mirrored {
 		s.mirror()
 	}
-	return expand(slices.Clone(p.Order), &runs, s.order), ctx.Err()
+	return expand(slices.Clone(p.Order), &runs, expand(nil, &chains, s.order)), ctx.Err()
 }
 
 func improve(s *state) {
-	s.adopt(s.greedy())
-	for i := range 8 {
+	for i := range 4 {
+		incumbent := slices.Clone(s.order)
 		if i < 2 {
-			s.adopt(s.depthFirst(s.order))
+			copy(s.order, s.depthFirst(s.order))
+		} else {
+			copy(s.order, s.greedy())
 		}
+		s.refresh()
+		for range 2 {
+			s.adopt(s.glue(true))
+			s.mirror()
+		}
+		s.adopt(incumbent)
+		s.mirror()
+	}
+	for range 6 {
+		s.adopt(s.leap(0))
+		s.shift(16, 6)
 		s.adopt(s.glue(true))
-		s.shift(64, 12)
 		s.mirror()
 	}
 }

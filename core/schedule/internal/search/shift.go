@@ -1,11 +1,14 @@
 package search
 
+import "math"
+
 // A shifter is the scratch space of shift.
 type shifter struct {
 	tick             int32   // numbers the sweeps, in twos
 	mark             []int32 // by node: tick if it follows a carried node, tick-1 if it closes what one uses
 	opening, closing []claim // by contest
 	carried          []int32
+	swept            [2][]int32 // by direction and node: which came next when it was last swept
 }
 
 // A claim says that during one sweep a contest's event would fall among the carried nodes, and how far in.
@@ -18,7 +21,21 @@ func (s *state) shift(reach, load int32) (gain Weight) {
 		most := max(len(s.opener), len(s.closer))
 		s.mark, s.opening, s.closing = make([]int32, s.size()), make([]claim, most), make([]claim, most)
 	}
+	swept := &s.swept[0]
+	if s.mirrored {
+		swept = &s.swept[1]
+	}
+	if *swept == nil {
+		*swept = filled(int(s.size()), none)
+	}
+	next, news := *swept, int32(math.MaxInt32)
 	for i := s.size() - 2; i >= 0; i-- {
+		if v := s.order[i]; next[v] != s.order[i+1] {
+			next[v], news = s.order[i+1], i
+		}
+		if news-i > reach {
+			continue
+		}
 		if end, change := s.sweep(i, min(i+1+reach, s.size()), load); end != none {
 			s.move(i, end)
 			gain = gain.minus(change)

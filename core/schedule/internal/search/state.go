@@ -12,6 +12,7 @@ type state struct {
 	mirrored       bool
 	shifter
 	gluer
+	leaper
 }
 
 func newState(l *level, order []int32) *state {
@@ -88,6 +89,9 @@ func (l *level) cost(stretch, opener, closer []int32) (cost Weight) {
 // adopt takes from another valid order each stretch where it is cheaper, and returns the gain.
 // Wherever two orders have run the same nodes, what comes before and after can be chosen separately.
 func (s *state) adopt(other []int32) (gain Weight) {
+	if other == nil {
+		return gain
+	}
 	opener, closer := make([]int32, len(s.opener)), make([]int32, len(s.closer))
 	s.findWinners(other, opener, closer)
 	start, reach := 0, int32(0)
