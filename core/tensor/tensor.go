@@ -55,7 +55,7 @@ func Scalar(dtype DType, value float64) *Tensor {
 func Values[T Element](t *Tensor) []T {
 	var zero T
 	if int(unsafe.Sizeof(zero)) != t.DType.Size() {
-		panic(fmt.Sprintf("tensor: %v viewed as %T", t, zero))
+		panic(fmt.Sprintf("tensor: %v viewed as %T", t.String(), zero))
 	}
 	return unsafe.Slice((*T)(unsafe.Pointer(unsafe.SliceData(t.Bytes))), len(t.Bytes)/t.DType.Size())
 }

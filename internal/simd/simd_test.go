@@ -1,0 +1,93 @@
+package simd
+
+import (
+	"math"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"github.com/x448/float16"
+)
+
+// Products, sums and transposes are tested through package kernel.
+
+var (
+	inf     = float32(math.Inf(1))
+	special = []float32{0, float32(math.Copysign(0, -1)), 1, -1, inf, -inf, inf - inf, 1e-40, math.MaxFloat32, -math.MaxFloat32, 88.7, 88.8, -103, -105}
+)
+
+func same(a, b float32) bool {
+	return math.Float32bits(a) == math.Float32bits(b) || math.IsNaN(float64(a)) && math.IsNaN(float64(b))
+}
+
+func TestFunctionsAreAccurate(t *testing.T) {
+	x := append([]float32(nil), special...)
+	for bits := uint32(0); bits < 0x43000000; bits += 9973 { // up to 128
+		x = append(x, math.Float32frombits(bits), -math.Float32frombits(bits))
+	}
+	got := make([]float32, len(x))
+	for f := Exp; f <= Sqrt; f++ {
+		f.Apply(got, x)
+		for i, v := range x {
+			want := f.Exact(float64(v))
+			allowed := 3e-7*math.Abs(want) + 1e-38
+			if f == Gelu || f == GeluTanh {
+				allowed = 3e-7*math.Abs(float64(v)) + 1e-38 // 1 + erf cancels, as it does in the definition
+			}
+			if !same(got[i], float32(want)) && !(math.Abs(float64(got[i])-want) <= allowed) {
+				t.Fatalf("function %d of %g is %g, want %g", f, v, got[i], want)
+			}
+		}
+	}
+}
+
+func TestExactPoints(t *testing.T) {
+	for f, want := range map[Unary][]float32{Exp: {1, 0, inf}, Tanh: {0, -1, 1}, Erf: {0, -1, 1}, Sigmoid: {0.5, 0, 1}} {
+		got := []float32{0, -200, 200}
+		f.Apply(got, got)
+		assert.Equal(t, want, got, "function %d", f)
+	}
+}
+
+func TestBinaryMatchesGoOnSpecialValues(t *testing.T) {
+	for op := Add; op <= Min; op++ {
+		for _, x := range special {
+			for _, args := range [][2][]float32{{{x}, special}, {special, {x}}, {special, special}} {
+				got, want := make([]float32, len(special)), make([]float32, len(special))
+				op.Apply(got, args[0], args[1])
+				restore := UsePortable()
+				op.Apply(want, args[0], args[1])
+				restore()
+				for i := range got {
+					require.True(t, same(got[i], want[i]), "op %d of %v: %v, want %v", op, args, got, want)
+				}
+			}
+		}
+	}
+}
+
+func TestLargestSeesNaNAnywhere(t *testing.T) {
+	for i := range 45 {
+		x := make([]float32, 45)
+		x[i] = 3
+		require.Equal(t, float32(3), Largest(x))
+		x[i] = inf - inf
+		require.True(t, math.IsNaN(float64(Largest(x))))
+	}
+}
+
+func TestEveryFloat16(t *testing.T) {
+	half, wide := make([]uint16, 1<<16), make([]float32, 1<<16)
+	for i := range half {
+		half[i] = uint16(i)
+	}
+	Widen(wide, half)
+	for i := range wide {
+		require.True(t, same(wide[i], float16.Frombits(uint16(i)).Float32()))
+		wide[i] = math.Float32frombits(math.Float32bits(wide[i]) + 1<<12) // halfway to the next
+	}
+	Narrow(half, wide)
+	for i := range wide {
+		require.True(t, same(float16.Frombits(half[i]).Float32(), float16.Fromfloat32(wide[i]).Float32()))
+	}
+}

@@ -1,0 +1,69 @@
+//go:build !purego
+
+package simd
+
+import "golang.org/x/sys/cpu"
+
+// Every processor with these two also has the float16 conversions.
+var supported = cpu.X86.HasAVX2 && cpu.X86.HasFMA
+
+// The loops are chosen by switches rather than tables, because pointers passed
+// to a function value escape to the heap.
+
+func (op Binary) vector(dst, a, b []float32, stepA, stepB int) {
+	d, x, y, n := &dst[0], &a[0], &b[0], len(dst)
+	switch op {
+	case Add:
+		addLoop(d, x, y, n, stepA, stepB)
+	case Sub:
+		subLoop(d, x, y, n, stepA, stepB)
+	case Mul:
+		mulLoop(d, x, y, n, stepA, stepB)
+	case Div:
+		divLoop(d, x, y, n, stepA, stepB)
+	case Max:
+		maxLoop(d, x, y, n, stepA, stepB)
+	case Min:
+		minLoop(d, x, y, n, stepA, stepB)
+	}
+}
+
+func (f Unary) vector(dst, src []float32) {
+	d, x, n := &dst[0], &src[0], len(dst)
+	switch f {
+	case Exp:
+		expLoop(d, x, n)
+	case Tanh:
+		tanhLoop(d, x, n)
+	case Erf:
+		erfLoop(d, x, n)
+	case Sigmoid:
+		sigmoidLoop(d, x, n)
+	case Gelu:
+		geluLoop(d, x, n)
+	case GeluTanh:
+		geluTanhLoop(d, x, n)
+	case Sqrt:
+		sqrtLoop(d, x, n)
+	}
+}
+
+func vectorTiles(c *float32, ldc int, a *float32, lda int, b *float32, rows, depth, cols int, add bool) {
+	panels := (cols + Panel - 1) / Panel
+	switch {
+	case rows == 1:
+		tile1x16(c, ldc, a, lda, b, depth, panels, add)
+	case rows == 2:
+		tile2x16(c, ldc, a, lda, b, depth, panels, add)
+	case rows == 3:
+		tile3x16(c, ldc, a, lda, b, depth, panels, add)
+	case rows == 4:
+		tile4x16(c, ldc, a, lda, b, depth, panels, add)
+	case rows == 5:
+		tile5x16(c, ldc, a, lda, b, depth, panels, add)
+	case cols <= lanes:
+		tile6x8(c, ldc, a, lda, b, depth, panels, add)
+	default:
+		tile6x16(c, ldc, a, lda, b, depth, panels, add)
+	}
+}

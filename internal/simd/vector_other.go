@@ -1,0 +1,20 @@
+//go:build !amd64 || purego
+
+package simd
+
+const supported = false
+
+// Nothing below is called, since vector is never true.
+
+func (Binary) vector(dst, a, b []float32, stepA, stepB int) {}
+func (Unary) vector(dst, src []float32)                     {}
+
+func vectorTiles(c *float32, ldc int, a *float32, lda int, b *float32, rows, depth, cols int, add bool) {
+}
+func packPanels(dst, b *float32, ldb, depth, panels int)                {}
+func transposeStrip(dst *float32, ldd int, src *float32, lds, cols int) {}
+func sumLoop(lanes, src *float32, n int)                                {}
+func sumSquaresLoop(lanes, src *float32, n int)                         {}
+func largestLoop(lanes, src *float32, n int)                            {}
+func widenLoop(dst *float32, src *uint16, n int)                        {}
+func narrowLoop(dst *uint16, src *float32, n int)                       {}
