@@ -1,0 +1,217 @@
+package session
+
+import (
+	"context"
+	"maps"
+	"slices"
+
+	"github.com/passmgr/passmgr/core/diag"
+	"github.com/passmgr/passmgr/core/ir"
+	"github.com/passmgr/passmgr/core/tensor"
+)
+
+// The standard entry points that move state.
+var (
+	fromHost = []string{ir.EntryWeightsFromHost, ir.EntryOptimizerFromHost, ir.EntrySeedFromHost, ir.EntryRandomFromHost}
+	toHost   = []string{ir.EntryWeightsToHost, ir.EntrySeedToHost, ir.EntryRandomToHost}
+)
+
+// State maps the names of variables to their whole values, which must not be modified.
+type State map[string]*tensor.Tensor
+
+// State fetches all that running has changed: trained weights, optimizer
+// state, the seed and the random state. Giving it to [Session.Set] of a
+// session with another partition or number of replicas continues the run there.
+func (s *Session) State(ctx context.Context) (State, error) {
+	state := State{}
+	for _, entry := range toHost {
+		if _, err := s.RunEntry(ctx, entry, nil); err != nil {
+			return nil, err
+		}
+		for _, v := range s.varsOf(entry) {
+			state[v.Name] = s.host[v]
+		}
+	}
+	return state, nil
+}
+
+// Weights fetches the trained weights, in the types that the model gave them.
+// Where the optimizer holds a weight at higher precision, that copy is used.
+func (s *Session) Weights(ctx context.Context) (State, error) {
+	if _, err := s.RunEntry(ctx, ir.EntryWeightsToHost, nil); err != nil {
+		return nil, err
+	}
+	masters := map[string]*ir.Var{}
+	for _, v := range s.varsOf(ir.EntryWeightsToHost) {
+		if ir.NoteMaster.Of(v.Notes) {
+			masters[ir.NoteOwner.Of(v.Notes)] = v
+		}
+	}
+	weights := State{}
+	for _, v := range s.module.Vars {
+		t := s.host[v]
+		if master := masters[v.Name]; master != nil {
+			t = s.host[master]
+		}
+		if v.Class != ir.Weight || t == nil {
+			continue
+		}
+		if v.Init != nil {
+			t = t.Convert(v.Init.DType).Reshape(v.Init.Shape...)
+		}
+		weights[v.Name] = t
+	}
+	return weights, nil
+}
+
+// Set gives the named variables new values between runs, and leaves the others
+// as they are. A setting, such as the learning rate, takes a scalar. Setting
+// only variables of [ir.EntryNamedFromHost] avoids sending all the weights.
+func (s *Session) Set(ctx context.Context, values State) error {
+	changed, err := s.check(values)
+	if err != nil {
+		return err
+	}
+	entries, err := s.entriesThatLoad(changed)
+	if err != nil {
+		return err
+	}
+	if s.ran && slices.ContainsFunc(entries, func(entry string) bool { return s.wouldUndo(entry, changed) }) {
+		if _, err := s.State(ctx); err != nil {
+			return err
+		}
+	}
+	maps.Copy(s.host, changed)
+	for _, entry := range entries {
+		if _, err := s.RunEntry(ctx, entry, nil); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// SetSeed seeds the program's random numbers, if it draws any.
+func (s *Session) SetSeed(ctx context.Context, seed uint64) error {
+	values := State{}
+	for _, v := range s.varsOf(ir.EntrySeedFromHost) {
+		values[v.Name] = tensor.Of([]uint32{uint32(seed), uint32(seed >> 32)})
+	}
+	return s.Set(ctx, values)
+}
+
+// check finds the variables that values names, and adds the full-precision copies of weights among them.
+func (s *Session) check(values State) (map[*ir.Var]*tensor.Tensor, error) {
+	byName, changed := map[string]*ir.Var{}, map[*ir.Var]*tensor.Tensor{}
+	for _, v := range s.module.Vars {
+		byName[v.Name] = v
+	}
+	for _, name := range slices.Sorted(maps.Keys(values)) {
+		v, t := byName[name], values[name]
+		if v == nil {
+			return nil, diag.Input("the program has no variable %q", name).Suggest(name, slices.Collect(maps.Keys(byName)))
+		}
+		want := wholeType(v)
+		if v.Class == ir.Setting && t.Len() == 1 {
+			t = &tensor.Tensor{DType: t.DType, Shape: want.Shape, Bytes: slices.Repeat(t.Bytes, want.Len())}
+		}
+		if !slices.Equal(t.Shape, want.Shape) || t.DType.IsFloat() != want.DType.IsFloat() {
+			return nil, diag.Input("%s %q is %v, and cannot be set to %v", v.Class, name, want, t)
+		}
+		changed[v] = t.Clone()
+	}
+	for _, v := range s.module.Vars {
+		if owner := byName[ir.NoteOwner.Of(v.Notes)]; ir.NoteMaster.Of(v.Notes) && changed[v] == nil && changed[owner] != nil {
+			changed[v] = changed[owner]
+		}
+	}
+	return changed, nil
+}
+
+// entriesThatLoad returns the entry points to run so that all the variables reach the devices.
+func (s *Session) entriesThatLoad(changed map[*ir.Var]*tensor.Tensor) ([]string, error) {
+	var entries []string
+	left := maps.Clone(changed)
+	for _, entry := range slices.Backward(append(slices.Clone(fromHost), ir.EntryNamedFromHost)) {
+		before := len(left)
+		for _, v := range s.varsOf(entry) {
+			delete(left, v)
+		}
+		if len(left) < before {
+			entries = append(entries, entry)
+		}
+	}
+	for _, v := range s.module.Vars {
+		if left[v] != nil {
+			return nil, diag.Input("%v cannot be set from the host", v)
+		}
+	}
+	return entries, nil
+}
+
+// wouldUndo reports whether the entry point would load a stale copy of something that running changes.
+func (s *Session) wouldUndo(entry string, changed map[*ir.Var]*tensor.Tensor) bool {
+	stale := map[*ir.Var]bool{}
+	for _, out := range toHost {
+		for _, v := range s.varsOf(out) {
+			stale[v] = changed[v] == nil
+		}
+	}
+	return slices.ContainsFunc(s.varsOf(entry), func(v *ir.Var) bool { return stale[v] })
+}
+
+func (s *Session) varsOf(entry string) []*ir.Var {
+	var vars []*ir.Var
+	for _, u := range s.usesOf(entry) {
+		if u.Purpose == ir.State {
+			vars = append(vars, u.Var)
+		}
+	}
+	return vars
+}
+
+func wholeType(v *ir.Var) *ir.Type {
+	if v.Whole != nil {
+		return v.Whole
+	}
+	return v.Type
+}
+
+// shards returns the value that each replica gets for v.
+func (s *Session) shards(v *ir.Var) ([]*tensor.Tensor, error) {
+	t, want, replicas := s.host[v], wholeType(v), s.module.Batch.Replicas
+	switch {
+	case t != nil:
+	case v.Init == nil:
+		t = tensor.New(want.DType, want.Shape...)
+	default:
+		var err error
+		if t, err = v.Init.Load(); err != nil {
+			return nil, err
+		}
+	}
+	if ir.NoteSchedule.In(v.Notes) {
+		t = s.scheduleRows(v, t.Float(0))
+	}
+	t = t.Convert(want.DType).Reshape(want.Shape...)
+	if v.Whole == nil {
+		return slices.Repeat([]*tensor.Tensor{t}, replicas), nil
+	}
+	shards := make([]*tensor.Tensor, replicas)
+	for i := range shards {
+		shards[i] = tensor.New(v.Type.DType, v.Type.Shape...)
+		copy(shards[i].Bytes, t.Bytes[min(i*v.Type.Size(), len(t.Bytes)):])
+	}
+	return shards, nil
+}
+
+// unshard is the inverse of shards. Of an unsharded variable it takes the first replica's.
+func unshard(v *ir.Var, shards []*tensor.Tensor) *tensor.Tensor {
+	if v.Whole == nil {
+		return shards[0]
+	}
+	whole := tensor.New(v.Whole.DType, v.Whole.Shape...)
+	for i, shard := range shards {
+		copy(whole.Bytes[min(i*v.Type.Size(), len(whole.Bytes)):], shard.Bytes)
+	}
+	return whole
+}

@@ -1,0 +1,145 @@
+package session
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/passmgr/passmgr/core/backend"
+	"github.com/passmgr/passmgr/core/diag"
+	"github.com/passmgr/passmgr/core/ir"
+	"github.com/passmgr/passmgr/core/tensor"
+)
+
+// feed returns every transfer that one run of the entry point loads.
+func (s *Session) feed(entry string, inputs Batches) (backend.Transfers, error) {
+	replicas, in := s.module.Batch.Replicas, backend.Transfers{}
+	for _, name := range slices.Sorted(maps.Keys(inputs)) {
+		if s.module.Input(name) == nil {
+			var names []string
+			for _, stream := range s.Inputs(entry) {
+				names = append(names, stream.Name)
+			}
+			return nil, diag.Input("the program has no input %q", name).Suggest(name, names)
+		}
+	}
+	for _, u := range s.usesOf(entry) {
+		if u.Output {
+			continue
+		}
+		if u.transfers%u.Parts != 0 {
+			return nil, u.uneven()
+		}
+		wholes, need := inputs[u.Name], u.transfers/u.Parts*replicas
+		if u.Purpose == ir.State {
+			shards, err := s.shards(u.Var)
+			if err != nil {
+				return nil, err
+			}
+			wholes = slices.Repeat(shards, need/replicas)
+		}
+		if len(wholes) != need {
+			return nil, diag.Input("%v needs %d micro-batches for one run, and has %d", u.Stream, need, len(wholes))
+		}
+		queues := make([][]*tensor.Tensor, replicas)
+		for i, whole := range wholes {
+			if !hasType(whole, u.Type) {
+				return nil, diag.Input("micro-batch %d of %v is %v", i, u.Stream, whole)
+			}
+			queues[i%replicas] = append(queues[i%replicas], cut(whole, u.Stream)...)
+		}
+		in[u.Name] = queues
+	}
+	return in, nil
+}
+
+// collect sorts what the entry point stored into the result and the host's copy of the state.
+func (s *Session) collect(entry string, out backend.Transfers, result *Result) error {
+	replicas := s.module.Batch.Replicas
+	for _, u := range s.usesOf(entry) {
+		if !u.Output {
+			continue
+		}
+		wholes, err := u.gather(out[u.Name], replicas)
+		if err != nil {
+			return err
+		}
+		switch last := wholes[len(wholes)-replicas:]; u.Purpose {
+		case ir.Data:
+			result.Outputs[u.Name] = wholes
+		case ir.State:
+			s.host[u.Var] = unshard(u.Var, last)
+		case ir.Loss:
+			for ofReplicas := range slices.Chunk(wholes, replicas) {
+				sum := 0.0
+				for _, loss := range ofReplicas {
+					sum += loss.Float(0)
+				}
+				result.Losses = append(result.Losses, sum/float64(replicas))
+			}
+		case ir.Cycles:
+			stamp := func(i int) uint64 { return uint64(last[0].Int(i)) | uint64(last[0].Int(i+1))<<32 }
+			result.cycles[u.Name] = stamp(2) - stamp(0)
+		}
+	}
+	return nil
+}
+
+// gather checks a backend's transfers, and returns whole tensors with the replicas taking turns.
+func (u use) gather(queues [][]*tensor.Tensor, replicas int) ([]*tensor.Tensor, error) {
+	if u.transfers%u.Parts != 0 {
+		return nil, u.uneven()
+	}
+	wrong := func(queue []*tensor.Tensor) bool {
+		return len(queue) != u.transfers || slices.ContainsFunc(queue, func(t *tensor.Tensor) bool { return !hasType(t, u.Part()) })
+	}
+	if len(queues) != replicas || slices.ContainsFunc(queues, wrong) {
+		return nil, diag.New(diag.Failed, "the backend did not return %d tensors of type %v from each of %d replicas", u.transfers, u.Part(), replicas).
+			About(u.Stream)
+	}
+	var wholes []*tensor.Tensor
+	for at := 0; at < u.transfers; at += u.Parts {
+		for _, queue := range queues {
+			wholes = append(wholes, join(queue[at:at+u.Parts], u.Stream))
+		}
+	}
+	return wholes, nil
+}
+
+func (u use) uneven() error {
+	return diag.New(diag.Failed, "%v comes in %d parts, but the program makes %d transfers", u.Stream, u.Parts, u.transfers)
+}
+
+func hasType(t *tensor.Tensor, want *ir.Type) bool {
+	return t != nil && t.DType == want.DType && slices.Equal(t.Shape, want.Shape) && len(t.Bytes) == want.Size()
+}
+
+func cut(whole *tensor.Tensor, s *ir.Stream) []*tensor.Tensor {
+	if s.Parts == 1 {
+		return []*tensor.Tensor{whole}
+	}
+	parts := make([]*tensor.Tensor, s.Parts)
+	for i := range parts {
+		parts[i] = tensor.New(s.Type.DType, s.Part().Shape...)
+	}
+	eachRun(whole, parts, s.Axis, func(inWhole, inPart []byte) { copy(inPart, inWhole) })
+	return parts
+}
+
+func join(parts []*tensor.Tensor, s *ir.Stream) *tensor.Tensor {
+	if s.Parts == 1 {
+		return parts[0]
+	}
+	whole := tensor.New(s.Type.DType, s.Type.Shape...)
+	eachRun(whole, parts, s.Axis, func(inWhole, inPart []byte) { copy(inWhole, inPart) })
+	return whole
+}
+
+// eachRun visits every contiguous run of bytes that whole has in common with one of its parts along axis.
+func eachRun(whole *tensor.Tensor, parts []*tensor.Tensor, axis int, visit func(inWhole, inPart []byte)) {
+	size := tensor.Count(parts[0].Shape[axis:]) * whole.DType.Size()
+	for outer := range tensor.Count(whole.Shape[:axis]) {
+		for i, part := range parts {
+			visit(whole.Bytes[(outer*len(parts)+i)*size:][:size], part.Bytes[outer*size:][:size])
+		}
+	}
+}
