@@ -116,7 +116,27 @@ func (g *Graph) search(ctx context.Context, o Options) ([]Op, error) {
 	return order, nil
 }
 
-// measure returns the cost of a valid order.
+// Measure returns the cost of an order of all g's ops, whether or not it obeys the constraints.
+func (g *Graph) Measure(order []Op) (*Result, error) {
+	if g.err != nil {
+		return nil, g.err
+	}
+	if len(order) != g.ops {
+		return nil, diag.Input("the order has %d ops, and the graph %d", len(order), g.ops)
+	}
+	seen := make([]bool, g.ops)
+	for _, op := range order {
+		switch {
+		case op < 0 || int(op) >= g.ops:
+			return nil, noSuchOp(op, g.ops)
+		case seen[op]:
+			return nil, diag.Input("the order has %s twice", g.describe(op))
+		}
+		seen[op] = true
+	}
+	return g.measure(order), nil
+}
+
 func (g *Graph) measure(order []Op) *Result {
 	r := &Result{Order: order, Memory: make([]Memory, len(g.resident))}
 	position := make([]int32, g.ops)

@@ -1,0 +1,104 @@
+// Package order applies the scheduler to the IR: it reorders functions, and tells a pass whether
+// the constraints it wants to add can be met.
+//
+// The hard constraints are a function's dependencies, edges and bins. Its ops' phase, slice and
+// priority notes rank them. Memory is counted for each IPU: variables and parameters are always
+// live, and views and results computed in place take none of their own.
+package order
+
+import (
+	"context"
+	"io"
+
+	"github.com/passmgr/passmgr/core/ir"
+	"github.com/passmgr/passmgr/core/schedule"
+)
+
+// Outcome is what reordering did to one function. The figures are by IPU, and estimates: the
+// buffer plan also counts alignment, code and scratch space.
+type Outcome struct {
+	Func          *ir.Func
+	Before, After []schedule.Memory
+}
+
+// Func puts the ops of f, a function of m, in an order that obeys its constraints and keeps little
+// memory live. Results do not change, and nor do op ids. After an error f is as it was.
+func Func(ctx context.Context, m *ir.Module, f *ir.Func, o schedule.Options) (Outcome, error) {
+	return newMemory(m).reorder(ctx, f, o)
+}
+
+// Module reorders every function of m, and returns the outcomes in the order of m.Funcs.
+func Module(ctx context.Context, m *ir.Module, o schedule.Options) ([]Outcome, error) {
+	memory := newMemory(m)
+	done := make(map[*ir.Func]Outcome, len(m.Funcs))
+	// Callees go first, since the memory that a call needs depends on their order.
+	var visit func(f *ir.Func) (err error)
+	visit = func(f *ir.Func) (err error) {
+		if _, ok := done[f]; ok {
+			return nil
+		}
+		done[f] = Outcome{}
+		for _, op := range f.Ops {
+			if op.Kind.Is(ir.Calls) {
+				if err := visit(op.Callee()); err != nil {
+					return err
+				}
+			}
+		}
+		done[f], err = memory.reorder(ctx, f, o)
+		return err
+	}
+	outcomes := make([]Outcome, len(m.Funcs))
+	for i, f := range m.Funcs {
+		if err := visit(f); err != nil {
+			return nil, err
+		}
+		outcomes[i] = done[f]
+	}
+	return outcomes, nil
+}
+
+// Dump writes the problem that [Func] would solve in the JSON form that `passmgr schedule` and
+// Poprithms read. An op's address is its position in f.
+func Dump(w io.Writer, m *ir.Module, f *ir.Func) error {
+	p, err := newMemory(m).problem(f)
+	if err != nil {
+		return err
+	}
+	return p.graph.WriteJSON(w)
+}
+
+func (m *memory) problem(f *ir.Func) (*problem, error) {
+	p, err := newProblem(f)
+	if err != nil {
+		return nil, err
+	}
+	p.prioritize()
+	m.weigh(p.graph, f)
+	return p, nil
+}
+
+func (m *memory) reorder(ctx context.Context, f *ir.Func, o schedule.Options) (Outcome, error) {
+	if err := ctx.Err(); err != nil {
+		return Outcome{}, err
+	}
+	p, err := m.problem(f)
+	if err != nil {
+		return Outcome{}, err
+	}
+	before, err := measure(p.graph)
+	if err != nil {
+		return Outcome{}, err
+	}
+	after, err := schedule.Solve(ctx, p.graph, o)
+	if err != nil {
+		return Outcome{}, p.explain(err, nil)
+	}
+	// A new slice, so that a pass that is ranging over the old one sees no change.
+	f.Ops = make([]*ir.Op, len(p.ops))
+	for i := range f.Ops {
+		f.Ops[i] = p.ops[after.Order[i]]
+	}
+	m.remember(f, after.Memory)
+	return Outcome{f, before, after.Memory}, nil
+}
