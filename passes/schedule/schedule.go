@@ -1,0 +1,114 @@
+// Package schedule is the closing pass that fixes the order of every function's ops.
+package schedule
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/passmgr/passmgr/core/diag"
+	"github.com/passmgr/passmgr/core/ir"
+	"github.com/passmgr/passmgr/core/order"
+	"github.com/passmgr/passmgr/core/pass"
+	"github.com/passmgr/passmgr/core/schedule"
+)
+
+// Options are the pass's options.
+type Options struct {
+	Objective string `opt:"objective" enum:"peak,sum" doc:"minimise the peak bytes on each IPU, or the live bytes summed over all ops"`
+	Effort    int    `opt:"effort" min:"1" max:"100000" doc:"limit on the search, in work for each op; never a time, so the order is the same on every machine"`
+	Dump      string `opt:"dump,path" doc:"a folder for each function's constraint graph, as JSON for passmgr schedule"`
+}
+
+// Pass orders each function's ops.
+var Pass = pass.New(pass.Spec[Options]{
+	Name: "schedule",
+	Doc: `order ops to keep little memory live
+
+The order obeys every dependency, edge and bin. Within those it follows phases,
+priorities and slices first, then ties, then memory. The pass runs last even if
+it is not listed; list it to set its options.`,
+	Defaults:   Options{Objective: schedule.Peak.String(), Effort: schedule.DefaultEffort},
+	NeedsLoops: true,
+	Run:        run,
+})
+
+// A search over configurations compiles many modules that share most of their functions.
+var cache = schedule.NewCache(16 << 20)
+
+func run(ctx context.Context, u *pass.Unit, o Options) error {
+	objective, err := schedule.ParseObjective(o.Objective)
+	if err != nil {
+		return err
+	}
+	// Dumps come first, so that there is one to study when scheduling fails.
+	if o.Dump != "" {
+		if err := dump(ctx, u.Module, o.Dump); err != nil {
+			return err
+		}
+	}
+	outcomes, err := order.Module(ctx, u.Module, schedule.Options{Objective: objective, Effort: o.Effort, Cache: cache})
+	if err != nil {
+		return err
+	}
+	report(u, outcomes)
+	return nil
+}
+
+// report gives, by IPU, the greatest peak of any function and the sum over all of them.
+func report(u *pass.Unit, outcomes []order.Outcome) {
+	var peaksBefore, peaks, sums []float64
+	for _, o := range outcomes {
+		for ipu, after := range o.After {
+			if ipu == len(peaks) {
+				peaksBefore, peaks, sums = append(peaksBefore, 0), append(peaks, 0), append(sums, 0)
+			}
+			peaksBefore[ipu], peaks[ipu] = max(peaksBefore[ipu], o.Before[ipu].Peak), max(peaks[ipu], after.Peak)
+			sums[ipu] += after.Sum
+		}
+	}
+	if len(peaks) > 0 {
+		u.Stat("peak_live_bytes_before", peaksBefore)
+		u.Stat("peak_live_bytes", peaks)
+		u.Stat("summed_live_bytes", sums)
+	}
+}
+
+func dump(ctx context.Context, m *ir.Module, folder string) error {
+	failed := func(err error) error {
+		return diag.Option("dump", "%w", err).Hint("name a folder that you can write to")
+	}
+	if err := os.MkdirAll(folder, 0o777); err != nil {
+		return failed(err)
+	}
+	for i, f := range m.Funcs {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		file, err := os.Create(filepath.Join(folder, fmt.Sprintf("%03d-%.64s.json", i, strings.Map(plain, f.Name))))
+		if err != nil {
+			return failed(err)
+		}
+		err = order.Dump(file, m, f)
+		if closing := file.Close(); err == nil {
+			err = closing
+		}
+		if unwritten := new(os.PathError); errors.As(err, &unwritten) {
+			return failed(err)
+		} else if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// plain replaces what may not be safe in a file name.
+func plain(r rune) rune {
+	if 'a' <= r && r <= 'z' || 'A' <= r && r <= 'Z' || '0' <= r && r <= '9' {
+		return r
+	}
+	return '_'
+}
