@@ -4,6 +4,7 @@ package config
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"maps"
@@ -86,6 +87,11 @@ type Step struct {
 	Source
 	Name    string
 	Options option.Values // those that are given
+}
+
+// NewStep returns a "pass" or "backend" block that is in no file and has no options yet.
+func NewStep(blockType, name string) Step {
+	return Step{Source: Source{scope: fmt.Sprintf("%s %q", blockType, name)}, Name: name, Options: option.Values{}}
 }
 
 // Load reads a config file. vars overrides the defaults of its variables, as --var does.

@@ -79,8 +79,7 @@ func Parse(file string, text []byte, vars map[string]string) (*Config, error) {
 // ParseStep reads a pass as a command line gives it: `name` or `name { option = value, ... }`.
 func ParseStep(text string) (Step, error) {
 	name, options, hasOptions := strings.Cut(text, "{")
-	step := Step{Name: strings.TrimSpace(name), Options: option.Values{}}
-	step.scope = fmt.Sprintf("pass %q", step.Name)
+	step := NewStep("pass", strings.TrimSpace(name))
 	if !hasOptions {
 		return step, nil
 	}
