@@ -1,0 +1,284 @@
+package eval
+
+import (
+	"context"
+	"maps"
+	"slices"
+
+	"github.com/passmgr/passmgr/core/diag"
+	"github.com/passmgr/passmgr/core/ir"
+	"github.com/passmgr/passmgr/core/tensor"
+	"github.com/passmgr/passmgr/internal/indices"
+	"github.com/passmgr/passmgr/internal/kernel"
+)
+
+// Transfers maps a stream's name to its tensors in FIFO order, for each replica.
+type Transfers = map[string][][]*tensor.Tensor
+
+// Machine runs a verified module on all its replicas, in step. Variables start
+// as their Init, or as zeros, and a clock always reads 0. The module must not
+// change while the machine is in use.
+type Machine struct {
+	module  *ir.Module
+	vars    map[*ir.Var]*variable
+	inputs  map[*ir.Stream]*queue
+	outputs Transfers
+
+	lastUses map[*ir.Func][]*ir.Op
+	kernels  kernel.Cache
+	call     kernel.Call
+}
+
+// replicated holds a tensor for each replica.
+type replicated = []*tensor.Tensor
+
+// queue is an input stream. Replicas take from it together.
+type queue struct {
+	transfers     [][]*tensor.Tensor
+	next, earlier int // earlier counts transfers that have been dropped
+}
+
+// New returns a machine in the module's first state.
+func New(m *ir.Module) *Machine {
+	x := &Machine{
+		module: m, vars: map[*ir.Var]*variable{}, inputs: map[*ir.Stream]*queue{},
+		outputs: Transfers{}, lastUses: map[*ir.Func][]*ir.Op{},
+	}
+	for _, s := range m.Streams {
+		if !s.Output {
+			x.inputs[s] = &queue{transfers: make([][]*tensor.Tensor, m.Batch.Replicas)}
+		}
+	}
+	return x
+}
+
+// Feed appends to the input streams.
+func (x *Machine) Feed(inputs Transfers) error {
+	streams := make(map[string]*ir.Stream, len(x.inputs))
+	for s := range x.inputs {
+		streams[s.Name] = s
+	}
+	for _, name := range slices.Sorted(maps.Keys(inputs)) {
+		s, replicas := streams[name], inputs[name]
+		if s == nil {
+			return diag.New(diag.Failed, "the module has no input %q", name)
+		}
+		if len(replicas) != x.module.Batch.Replicas {
+			return diag.New(diag.Failed, "got data for %d replicas, want %d", len(replicas), x.module.Batch.Replicas).About(s)
+		}
+		q := x.inputs[s]
+		for r, transfers := range replicas {
+			for _, t := range transfers {
+				if !hasType(t, s.Part()) {
+					return diag.New(diag.Failed, "got a transfer of %v, want %v", t, s.Part()).About(s)
+				}
+			}
+			q.transfers[r] = slices.Concat(q.transfers[r][q.next:], transfers)
+		}
+		q.next, q.earlier = 0, q.earlier+q.next
+	}
+	return nil
+}
+
+// Drain returns what has been stored to the output streams, and empties them.
+func (x *Machine) Drain() Transfers {
+	outputs := x.outputs
+	x.outputs = Transfers{}
+	return outputs
+}
+
+// Run feeds the inputs, calls an entry point and drains the outputs, as a backend would.
+func (x *Machine) Run(ctx context.Context, entry string, inputs Transfers) (Transfers, error) {
+	f := x.module.Entry(entry)
+	if f == nil {
+		return nil, diag.New(diag.Failed, "the module has no entry point %q", entry)
+	}
+	if err := x.Feed(inputs); err != nil {
+		return nil, err
+	}
+	if _, err := x.Call(ctx, f); err != nil {
+		return nil, err
+	}
+	return x.Drain(), nil
+}
+
+// Call runs f on every replica, with the same arguments, and returns the first one's results.
+func (x *Machine) Call(ctx context.Context, f *ir.Func, args ...*tensor.Tensor) ([]*tensor.Tensor, error) {
+	if err := checkArgs(f.Params, args); err != nil {
+		return nil, err.About(f)
+	}
+	all := make([]replicated, len(args))
+	for i, arg := range args {
+		all[i] = x.everywhere(arg)
+	}
+	results, err := x.function(ctx, f, all)
+	return onReplica(results, 0), err
+}
+
+func (x *Machine) everywhere(t *tensor.Tensor) replicated {
+	return slices.Repeat(replicated{t}, x.module.Batch.Replicas)
+}
+
+func onReplica(values []replicated, r int) []*tensor.Tensor {
+	tensors := make([]*tensor.Tensor, len(values))
+	for i, v := range values {
+		tensors[i] = v[r]
+	}
+	return tensors
+}
+
+func (x *Machine) function(ctx context.Context, f *ir.Func, args []replicated) ([]replicated, error) {
+	values, lastUse := make([]replicated, f.ValueIDs()), x.lastUse(f)
+	bind := func(to []*ir.Value, tensors []replicated) {
+		for i, v := range to {
+			values[v.ID] = tensors[i]
+		}
+	}
+	lookUp := func(list []*ir.Value) []replicated {
+		tensors := make([]replicated, len(list))
+		for i, v := range list {
+			tensors[i] = values[v.ID]
+		}
+		return tensors
+	}
+	bind(f.Params, args)
+	for _, op := range f.Ops {
+		if err := ctx.Err(); err != nil {
+			return nil, err
+		}
+		results, err := x.operation(ctx, op, lookUp(op.Args))
+		if err != nil {
+			return nil, err
+		}
+		bind(op.Results, results)
+		for _, v := range op.Args {
+			if lastUse[v.ID] == op {
+				values[v.ID] = nil
+			}
+		}
+	}
+	return lookUp(f.Results), ctx.Err()
+}
+
+// lastUse returns, by value id, the op after which a value's memory can go.
+func (x *Machine) lastUse(f *ir.Func) []*ir.Op {
+	if x.lastUses[f] == nil {
+		last := make([]*ir.Op, f.ValueIDs())
+		for _, op := range f.Ops {
+			for _, v := range op.Args {
+				last[v.ID] = op
+			}
+		}
+		for _, v := range f.Results {
+			last[v.ID] = nil
+		}
+		x.lastUses[f] = last
+	}
+	return x.lastUses[f]
+}
+
+func (x *Machine) operation(ctx context.Context, op *ir.Op, args []replicated) (results []replicated, err error) {
+	result := make(replicated, x.module.Batch.Replicas)
+	switch {
+	case op.Kind.Is(ir.Pure):
+		f := x.kernels.Of(op)
+		for r := range result {
+			if result[r], err = compute(&x.call, f, op, onReplica(args, r)); err != nil {
+				return nil, x.explain(op, err)
+			}
+		}
+	case op.Kind.Is(ir.Transfers):
+		return x.transfer(op, args)
+	case op.Kind == ir.Repeat:
+		for range ir.AttrCount.Of(op.Attrs) {
+			if results, err = x.function(ctx, op.Callee(), args); err != nil {
+				return nil, err
+			}
+			copy(args, results)
+		}
+		return args, nil
+	case op.Kind.Is(ir.Calls):
+		return x.function(ctx, op.Callee(), args)
+	case op.Kind.Is(ir.Collective):
+		whole := tensor.New(tensor.U8, kernel.CollectiveSize(op)).Bytes
+		err = x.call.Run(kernel.Collective(op), whole, bytesOf(args[0])...)
+		for r := range result {
+			result[r] = zeros(op.Result().Type)
+			kernel.Share(op, result[r].Bytes, whole, r)
+		}
+	case op.Kind == ir.Read:
+		result, err = x.read(op, op.Var(), op.Row(), args)
+	case op.Kind == ir.Write:
+		err = x.write(op, op.Var(), op.Row(), args, args[0])
+	case op.Kind == ir.Accumulate:
+		err = x.accumulate(op, args[0])
+	case op.Kind == ir.ReplicaIndex:
+		for r := range result {
+			result[r] = tensor.Scalar(tensor.U32, float64(r))
+		}
+	case op.Kind == ir.Clock:
+		result = x.everywhere(zeros(op.Result().Type))
+	default: // copy and keep
+		return args, nil
+	}
+	return []replicated{result}, err
+}
+
+func (x *Machine) transfer(op *ir.Op, args []replicated) (results []replicated, err error) {
+	for _, t := range op.Transfers() {
+		var value replicated
+		if t.Store {
+			value = args[slices.Index(op.Args, t.Value)]
+		}
+		switch symbol := t.Symbol.(type) {
+		case *ir.Func:
+			continue
+		case *ir.Var:
+			if t.Store {
+				err = x.write(op, symbol, t.Row, args, value)
+			} else {
+				value, err = x.read(op, symbol, t.Row, args)
+			}
+		case *ir.Stream:
+			if t.Store {
+				x.store(symbol, value)
+			} else {
+				value, err = x.load(symbol)
+			}
+		}
+		if err != nil {
+			return nil, err
+		}
+		if !t.Store {
+			results = append(results, value)
+		}
+	}
+	return results, nil
+}
+
+func (x *Machine) store(s *ir.Stream, value replicated) {
+	if x.outputs[s.Name] == nil {
+		x.outputs[s.Name] = make([][]*tensor.Tensor, len(value))
+	}
+	for r, t := range value {
+		x.outputs[s.Name][r] = append(x.outputs[s.Name][r], t)
+	}
+}
+
+func (x *Machine) load(s *ir.Stream) (value replicated, err error) {
+	q := x.inputs[s]
+	for _, transfers := range q.transfers {
+		if q.next >= len(transfers) {
+			return nil, diag.New(diag.Failed, "the program loads more than the %d transfers it was given", q.earlier+q.next).About(s)
+		}
+		value = append(value, transfers[q.next])
+	}
+	q.next++
+	return value, nil
+}
+
+func (x *Machine) explain(op *ir.Op, err error) error {
+	return indices.Explain(x.module, op, err, func(s *ir.Stream) ([][]*tensor.Tensor, int) {
+		return x.inputs[s].transfers, x.inputs[s].earlier
+	})
+}

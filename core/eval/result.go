@@ -1,0 +1,126 @@
+package eval
+
+import (
+	"context"
+	"maps"
+	"slices"
+
+	"github.com/passmgr/passmgr/core/diag"
+	"github.com/passmgr/passmgr/core/ir"
+	"github.com/passmgr/passmgr/core/tensor"
+)
+
+// Result is what a user would see of a [Run].
+type Result struct {
+	Outputs Batches                   // the data and loss streams
+	Vars    map[string]*tensor.Tensor // the weights and optimizer state at the end, whole
+
+	changed   map[string]bool // the variables that the main program wrote
+	coarsest  tensor.DType    // of the floats that it computed in
+	synthetic bool            // it made its own inputs
+}
+
+func (x *Machine) result() (*Result, error) {
+	m := x.module
+	r := &Result{
+		Outputs: Batches{}, Vars: map[string]*tensor.Tensor{}, changed: map[string]bool{}, coarsest: coarsestFloat(m),
+		synthetic: ir.NoteSynthetic.In(m.Notes) && m.Entry(ir.EntryMain) != nil,
+	}
+	for _, s := range m.Streams {
+		replicas := x.outputs[s.Name]
+		if q := x.inputs[s]; q != nil && q.next > 0 && q.next < len(q.transfers[0]) && s.Purpose == ir.Data {
+			return nil, diag.New(diag.Failed, "the program loaded only %d of %d transfers", q.next, len(q.transfers[0])).About(s)
+		}
+		if !s.Output || replicas == nil || s.Purpose != ir.Data && s.Purpose != ir.Loss {
+			continue
+		}
+		if len(replicas[0])%s.Parts != 0 {
+			return nil, diag.New(diag.Failed, "the program stored %d parts, but a tensor has %d", len(replicas[0]), s.Parts).About(s)
+		}
+		for i := 0; i < len(replicas[0]); i += s.Parts {
+			for _, transfers := range replicas {
+				r.Outputs[s.Name] = append(r.Outputs[s.Name], join(s, transfers[i:i+s.Parts]))
+			}
+		}
+	}
+	for _, v := range m.Vars {
+		if v.Class == ir.Weight || v.Class == ir.OptimizerState {
+			value, err := x.Var(v)
+			if err != nil {
+				return nil, err
+			}
+			r.Vars[v.Name], r.changed[v.Name] = value, x.vars[v].written
+		}
+	}
+	return r, nil
+}
+
+func coarsestFloat(m *ir.Module) tensor.DType {
+	var used [tensor.F64 + 1]bool
+	for _, f := range m.Funcs {
+		for _, op := range f.Ops {
+			for _, v := range op.Results {
+				used[v.Type.DType] = true
+			}
+		}
+	}
+	for _, dtype := range []tensor.DType{tensor.BF16, tensor.F16, tensor.F32} {
+		if used[dtype] {
+			return dtype
+		}
+	}
+	return tensor.F64
+}
+
+// Tolerance allows for rounding in the coarsest float type that the module computed in.
+func (r *Result) Tolerance() tensor.Tolerance { return tensor.Rounding(r.coarsest) }
+
+// Compare returns an error that names the first output or changed variable in
+// which r differs from want. It has nothing to compare if either module made
+// its inputs on the device.
+func (r *Result) Compare(want *Result, tol tensor.Tolerance) error {
+	if r.synthetic || want.synthetic {
+		return nil
+	}
+	for _, name := range slices.Sorted(maps.Keys(want.Outputs)) {
+		if got, want := len(r.Outputs[name]), len(want.Outputs[name]); got != want {
+			return diag.New(diag.Failed, "output %q was stored %d times, want %d", name, got, want)
+		}
+		for i, t := range want.Outputs[name] {
+			if err := tensor.Compare(r.Outputs[name][i], t, tol).Err(); err != nil {
+				return diag.New(diag.Failed, "output %q, tensor %d: %w", name, i, err)
+			}
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(want.Vars)) {
+		if !want.changed[name] && !r.changed[name] {
+			continue // a pass may split or drop what is only read
+		}
+		if r.Vars[name] == nil {
+			return diag.New(diag.Failed, "variable %q is missing", name)
+		}
+		if err := tensor.Compare(r.Vars[name], want.Vars[name], tol).Err(); err != nil {
+			return diag.New(diag.Failed, "variable %q: %w", name, err)
+		}
+	}
+	return nil
+}
+
+// Equivalent runs two modules on the same random inputs, for at least two
+// micro-batches, and returns an error unless their results agree up to rounding.
+func Equivalent(ctx context.Context, before, after *ir.Module, seed uint64) error {
+	n := MicroBatches(before, after)
+	if n == 1 {
+		n = 2
+	}
+	inputs := Inputs(before, n, seed)
+	want, err := Run(ctx, before, n, inputs)
+	if err != nil {
+		return err
+	}
+	got, err := Run(ctx, after, n, inputs)
+	if err != nil {
+		return err
+	}
+	return got.Compare(want, got.Tolerance())
+}
