@@ -1,0 +1,19 @@
+package main
+
+import (
+	"github.com/passmgr/passmgr/core/backend"
+	"github.com/passmgr/passmgr/core/manager"
+	"github.com/passmgr/passmgr/core/pass"
+	"github.com/passmgr/passmgr/passes/schedule"
+)
+
+// builtins returns the passes, in the order in which they are usually listed,
+// and the backends, of which the first is the default.
+func builtins() manager.Registry {
+	return manager.Registry{
+		Passes: []*pass.Pass{
+			schedule.Pass,
+		},
+		Backends: []*backend.Backend{},
+	}
+}

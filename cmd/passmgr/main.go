@@ -1,0 +1,100 @@
+// Passmgr takes an ONNX model through a list of passes and runs it on a backend.
+// docs/commands.md describes its commands.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"runtime"
+	"runtime/debug"
+	"strings"
+	"syscall"
+	"unicode"
+
+	"github.com/spf13/cobra"
+
+	"github.com/passmgr/passmgr/core/diag"
+	"github.com/passmgr/passmgr/internal/guard"
+)
+
+// exitInterrupted is what shells report for a command that Ctrl-C ended.
+const exitInterrupted = 130
+
+// commands returns the commands, in the order that the help lists them.
+func commands() []*cobra.Command {
+	return []*cobra.Command{
+		pluginsCommand(),
+	}
+}
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop) // a second Ctrl-C ends the process at once
+	os.Exit(execute(ctx, os.Args[1:], os.Stdin, os.Stdout, os.Stderr))
+}
+
+// execute runs one command line and returns its exit status.
+func execute(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
+	cobra.EnableCommandSorting = false
+	root := &cobra.Command{
+		Use:   "passmgr",
+		Short: "Transform ML graphs for IPUs through a list of passes, and run them",
+		Long: "passmgr takes an ONNX model through the passes listed in plugins.hcl, then runs it on a backend.\n" +
+			"To try it, run `passmgr init && passmgr run` in an empty folder.",
+		Version:       version(),
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	root.AddCommand(commands()...)
+	root.SetArgs(append([]string{}, args...))
+	root.SetIn(stdin)
+	root.SetOut(stdout)
+	root.SetErr(stderr)
+
+	started := false // until then, any error is cobra's about the command line
+	root.PersistentPreRun = func(*cobra.Command, []string) { started = true }
+	cmd := root
+	err := guard.Call(func() (err error) {
+		cmd, err = root.ExecuteContextC(ctx)
+		return err
+	})
+	switch {
+	case err == nil:
+		return 0
+	case ctx.Err() != nil:
+		if !errors.As(err, new(*interruption)) {
+			err = errors.New("interrupted")
+		}
+		fmt.Fprintln(stderr, err)
+		return exitInterrupted
+	case !started:
+		err = diag.Input("%s", strings.TrimSpace(err.Error())).Hint("see `%s --help`", cmd.CommandPath())
+	}
+	fmt.Fprintln(stderr, "error:", printable(diag.From(err).Error()))
+	return int(diag.From(err).Kind)
+}
+
+// interruption is an error that is still worth showing after Ctrl-C.
+type interruption struct{ error }
+
+// printable keeps names from a model or plugin from sending commands to the terminal.
+func printable(text string) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.IsControl(r) && r != '\n' && r != '\t' {
+			return unicode.ReplacementChar
+		}
+		return r
+	}, text)
+}
+
+func version() string {
+	v := "(devel)"
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
+		v = info.Main.Version
+	}
+	return fmt.Sprintf("%s, %s %s/%s", v, runtime.Version(), runtime.GOOS, runtime.GOARCH)
+}
