@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math"
+	"slices"
 
 	"github.com/passmgr/passmgr/core/diag"
 	"github.com/passmgr/passmgr/core/schedule/internal/search"
@@ -99,6 +100,7 @@ func (g *Graph) search(ctx context.Context, o Options) ([]Op, error) {
 		Ops: g.ops, Order: t.order, From: g.from, To: g.to, Linked: make([]bool, g.nodes),
 		Users: g.users, Peak: o.Objective == Peak, Effort: o.Effort,
 	}
+	p.Stable = slices.IsSorted(g.opsOf(t.order))
 	for v, e := range t.link {
 		p.Linked[v] = e != none
 	}
@@ -107,13 +109,18 @@ func (g *Graph) search(ctx context.Context, o Options) ([]Op, error) {
 	if err != nil {
 		return nil, err
 	}
+	return g.opsOf(nodes), nil
+}
+
+// opsOf leaves out the barriers.
+func (g *Graph) opsOf(nodes []int32) []Op {
 	order := make([]Op, 0, g.ops)
 	for _, v := range nodes {
 		if int(v) < g.ops {
 			order = append(order, Op(v))
 		}
 	}
-	return order, nil
+	return order
 }
 
 // Measure returns the cost of an order of all g's ops, whether or not it obeys the constraints.

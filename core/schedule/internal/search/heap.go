@@ -1,6 +1,9 @@
 package search
 
-import "math/bits"
+import (
+	"math/bits"
+	"slices"
+)
 
 // A queue yields the least key first. It is container/heap without the interface calls, which would double the search's time.
 type queue []key
@@ -35,4 +38,41 @@ func (q *queue) pop() key {
 	raise(h, i, h[last])
 	*q = h[:last]
 	return top
+}
+
+// sortKeys sorts keys whose numbers already ascend, and returns the result and the spare slice.
+// A radix sort is several times as fast as passing them through a queue.
+func sortKeys(keys, spare []key) (sorted, unused []key) {
+	const digitBits, mask = 11, 1<<11 - 1
+	if len(keys) < 1<<digitBits/16 {
+		slices.SortFunc(keys, func(a, b key) int { return int(before(b, a)) - int(before(a, b)) })
+		return keys, spare
+	}
+	var differ key
+	for _, k := range keys {
+		differ = key{differ.high | (k.high ^ keys[0].high), differ.low | (k.low ^ keys[0].low)}
+	}
+	for at := 32; at < 128; at += digitBits {
+		// Shifts of 64 or more give 0, which lets one expression take a digit from either word or both.
+		right, left, over := uint(at), uint(64-at), uint(at-64)
+		digit := func(k key) uint64 { return (k.low>>right | k.high<<left | k.high>>over) & mask }
+		if digit(differ) == 0 {
+			continue
+		}
+		var start [mask + 1]int32
+		for _, k := range keys {
+			start[digit(k)]++
+		}
+		sum := int32(0)
+		for d, count := range &start {
+			start[d], sum = sum, sum+count
+		}
+		for _, k := range keys {
+			d := digit(k)
+			spare[start[d]] = k
+			start[d]++
+		}
+		keys, spare = spare, keys
+	}
+	return keys, spare
 }

@@ -9,7 +9,7 @@ import (
 // A leaper is the scratch space of leap.
 type leaper struct {
 	live     []Weight // after each position
-	time     []int32  // likewise
+	time     []span   // likewise
 	lowest   []Weight // a binary tree over blocks of positions: the least of live in each
 	target   []int32  // by position: the position that the node is to follow
 	second   []int32  // by opening: the position of the member that runs second
@@ -27,7 +27,7 @@ type handover struct {
 // position j is base + length*live[j] - net*time[j].
 type flight struct {
 	net, base Weight
-	length    int32
+	length    span
 	from, to  int32 // the range, both included
 	best      Weight
 	target    int32
@@ -36,14 +36,14 @@ type flight struct {
 
 const leapBlock = 8
 
-// leap returns an order in which each node with more than slack places of freedom has moved later,
-// to its best place at any distance, or nil if none gains.
+// leap returns an order in which each node has moved later to its best place at any distance, or nil if none gains.
 //
 // All are judged against the current order and move at once, which is what keeps the time near
 // linear. The result is valid, but may not be better.
-func (s *state) leap(slack int32) []int32 {
+func (s *state) leap() []int32 {
 	n := s.size()
 	s.survey()
+	s.spend(2, n)
 	moved := false
 	for i := n - 1; i >= 0; i-- {
 		v, limit := s.order[i], n-1
@@ -56,7 +56,7 @@ func (s *state) leap(slack int32) []int32 {
 				limit = min(limit, s.target[p])
 			}
 		}
-		if limit-i > slack {
+		if limit > i {
 			s.target[i] = s.bestLanding(i, limit)
 			moved = moved || s.target[i] != i
 		}
@@ -89,15 +89,15 @@ func (s *state) survey() {
 	n := s.size()
 	leaves := 1 << bits.Len32(uint32(n-1)/leapBlock)
 	if s.live == nil {
-		s.live, s.time, s.target, s.lowest = make([]Weight, n), make([]int32, n), make([]int32, n), make([]Weight, 2*leaves)
+		s.live, s.time, s.target, s.lowest = make([]Weight, n), make([]span, n), make([]int32, n), make([]Weight, 2*leaves)
 		s.second, s.taken = make([]int32, max(len(s.opener), len(s.closer))), make([]bool, len(s.opener)+len(s.closer))
 	}
 	clear(s.taken)
 	clear(s.second)
 	var live Weight
-	var time int32
+	var time span
 	for i, v := range s.order {
-		live, time = live.plus(s.net[v]), time+s.length[v]
+		live, time = live.plus(s.net[v]), time.plus(s.length[v])
 		s.live[i], s.time[i] = live, time
 		if leaf := &s.lowest[leaves+i/leapBlock]; i%leapBlock == 0 || live.less(*leaf) {
 			*leaf = live
@@ -154,7 +154,7 @@ func (s *state) bestLanding(i, limit int32) int32 {
 			break
 		}
 		f.from, f.net = h.position, f.net.minus(h.weight)
-		f.base = f.base.minus(h.weight.times(s.time[h.position] - f.length))
+		f.base = f.base.minus(h.weight.times(s.time[h.position])).plus(h.weight.times(f.length))
 	}
 	for _, g := range s.opens.of.At(v) {
 		openTaken[g] = openTaken[g] || f.target != i && s.opener[g] == v
@@ -198,6 +198,6 @@ func (s *leaper) descend(f *flight, tree, start, width int32) {
 	}
 }
 
-func (f *flight) cost(live Weight, time int32) Weight {
+func (f *flight) cost(live Weight, time span) Weight {
 	return f.base.plus(live.times(f.length)).minus(f.net.times(time))
 }

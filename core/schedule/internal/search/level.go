@@ -1,6 +1,10 @@
 package search
 
-import "github.com/passmgr/passmgr/core/schedule/internal/rows"
+import (
+	"slices"
+
+	"github.com/passmgr/passmgr/core/schedule/internal/rows"
+)
 
 const none = -1
 
@@ -9,7 +13,7 @@ const none = -1
 // An alloc is two events: its weight becomes live, and stops being so. An event that always falls to
 // the same node is part of that node's slope. Any other is contested between several nodes.
 type level struct {
-	length     []int32  // in ops
+	length     []span
 	slope      []Weight // the change in live weight across the node
 	pred, succ rows.Table
 	opens      contests // won by the member that runs first
@@ -23,24 +27,34 @@ type contests struct {
 	inset  []int32    // beside of: how many of the node's ops precede an opening, or follow a closing
 }
 
+// insetAt returns the inset for v's i-th contest.
+func (c *contests) insetAt(v int32, i int) int32 { return c.inset[int(c.of.Offset(v))+i] }
+
 func (l *level) size() int32 { return int32(len(l.length)) }
+
+// clone returns a level that can be mirrored without affecting l.
+func (l *level) clone() *level {
+	c := *l
+	c.slope = slices.Clone(l.slope)
+	return &c
+}
 
 // mirror reverses time. Every method that moves nodes later thereby serves to move them earlier.
 func (l *level) mirror() {
 	l.pred, l.succ = l.succ, l.pred
 	l.opens, l.closes = l.closes, l.opens
 	for v, w := range l.slope {
-		l.slope[v] = Weight{}.minus(w)
+		l.slope[v] = w.negated()
 	}
 }
 
 // newLevel returns the finest level, whose nodes are the problem's.
 func newLevel(p *Problem) (l *level, fixed []bool) {
 	n := len(p.Order)
-	l = &level{length: make([]int32, n), slope: make([]Weight, n), succ: rows.Group(n, p.From, p.To)}
+	l = &level{length: make([]span, n), slope: make([]Weight, n), succ: rows.Group(n, p.From, p.To)}
 	l.pred = l.succ.Transpose(n)
 	for v := range p.Ops {
-		l.length[v] = 1
+		l.length[v] = span{1, 1}
 	}
 	for v, rank := range p.Ranks {
 		l.slope[v].Rank = -rank
@@ -160,12 +174,12 @@ func (l *level) eras(order []int32) (era []int32, fixed []bool) {
 // contract returns the level whose node i is the run runs.At(i) of l's nodes.
 func (l *level) contract(runs *rows.Table) *level {
 	n := runs.Len()
-	c := &level{length: make([]int32, n), slope: make([]Weight, n), succ: rows.Make(n, l.succ.Size())}
+	c := &level{length: make([]span, n), slope: make([]Weight, n), succ: rows.Make(n, l.succ.Size())}
 	parent, offset := make([]int32, l.size()), make([]int32, l.size())
 	for r := range int32(n) {
 		for _, v := range runs.At(r) {
-			parent[v], offset[v] = r, c.length[r]
-			c.length[r] += l.length[v]
+			parent[v], offset[v] = r, c.length[r].ops
+			c.length[r] = c.length[r].plus(l.length[v])
 			c.slope[r] = c.slope[r].plus(l.slope[v])
 		}
 	}
@@ -184,7 +198,7 @@ func (l *level) contract(runs *rows.Table) *level {
 	}
 	c.pred = c.succ.Transpose(n)
 	c.opens = l.opens.contract(runs, c.slope, 1, func(v int32) int32 { return offset[v] })
-	c.closes = l.closes.contract(runs, c.slope, -1, func(v int32) int32 { return c.length[parent[v]] - offset[v] - l.length[v] })
+	c.closes = l.closes.contract(runs, c.slope, -1, func(v int32) int32 { return c.length[parent[v]].ops - offset[v] - l.length[v].ops })
 	return c
 }
 
@@ -212,14 +226,14 @@ func (c *contests) contract(runs *rows.Table, slope []Weight, sign int32, inset 
 			for i, g := range c.of.At(v) {
 				if home[g] != several {
 					if home[g] != none {
-						slope[r], home[g] = slope[r].plus(c.weight[g].times(sign)), none
+						slope[r], home[g] = slope[r].plus(c.weight[g].times(span{sign, sign})), none
 					}
 					continue
 				}
 				if number[g] == none {
 					number[g], out.weight = int32(len(out.weight)), append(out.weight, c.weight[g])
 				}
-				depth := inset(v) + c.inset[int(c.of.Offset(v))+i]
+				depth := inset(v) + c.insetAt(v, i)
 				if slot[g] >= first {
 					out.inset[slot[g]] = min(out.inset[slot[g]], depth)
 					continue
@@ -235,7 +249,7 @@ func (c *contests) contract(runs *rows.Table, slope []Weight, sign int32, inset 
 
 // expand appends the nodes of the given runs to order[:0].
 func expand(order []int32, runs *rows.Table, coarse []int32) []int32 {
-	order = order[:0]
+	order = slices.Grow(order[:0], runs.Size())
 	for _, r := range coarse {
 		order = append(order, runs.At(r)...)
 	}

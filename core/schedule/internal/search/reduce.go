@@ -2,6 +2,33 @@ package search
 
 import "github.com/passmgr/passmgr/core/schedule/internal/rows"
 
+// reduce returns the level to search, whose nodes' numbers are a valid order, and the ops of each node.
+func reduce(p *Problem, finest *level, fixed []bool) (*level, rows.Table) {
+	n := len(p.Order)
+	runs := rows.Make(n, n)
+	for i, v := range p.Order {
+		runs.Add(v)
+		if !p.Linked[v] && (!fixed[v] || i+1 == n || !fixed[p.Order[i+1]]) {
+			runs.End()
+		}
+	}
+	linked := finest.contract(&runs)
+	chains := linked.chains()
+	if chains.Len() == runs.Len() {
+		return linked, runs
+	}
+	members := rows.Make(chains.Len(), n)
+	for chain := range int32(chains.Len()) {
+		for _, run := range chains.At(chain) {
+			for _, v := range runs.At(run) {
+				members.Add(v)
+			}
+		}
+		members.End()
+	}
+	return linked.contract(&chains), members
+}
+
 // chains returns runs of nodes that gain nothing from being parted, in a valid order if l's numbers are one.
 //
 // Where u alone precedes v, v alone follows u, and u adds at least as much weight for its length,
@@ -9,7 +36,7 @@ import "github.com/passmgr/passmgr/core/schedule/internal/rows"
 func (l *level) chains() rows.Table {
 	type run struct {
 		least, most Weight // its net weight, with the contests going either way
-		length      int32
+		length      span
 		start       int
 	}
 	n := l.size()
@@ -28,14 +55,14 @@ func (l *level) chains() rows.Table {
 				r.least, r.most = widen(r.least, r.most, l.opens.weight[g])
 			}
 			for _, g := range l.closes.of.At(v) {
-				r.least, r.most = widen(r.least, r.most, Weight{}.minus(l.closes.weight[g]))
+				r.least, r.most = widen(r.least, r.most, l.closes.weight[g].negated())
 			}
 			for len(stack) > 0 {
 				top := stack[len(stack)-1]
 				if top.least.times(r.length).less(r.most.times(top.length)) {
 					break
 				}
-				r = run{top.least.plus(r.least), top.most.plus(r.most), top.length + r.length, top.start}
+				r = run{top.least.plus(r.least), top.most.plus(r.most), top.length.plus(r.length), top.start}
 				stack = stack[:len(stack)-1]
 			}
 			stack = append(stack, r)
@@ -64,4 +91,51 @@ func widen(least, most, w Weight) (Weight, Weight) {
 		return least.plus(w), most
 	}
 	return least, most.plus(w)
+}
+
+// blocks cuts the current order into runs of up to most nodes that are pressed together: each part
+// of a run would gain by changing places with the part before it, and an edge prevents that.
+func (s *state) blocks(most int32) rows.Table {
+	type block struct {
+		net         Weight
+		length      span
+		start, pred int32 // positions: of its first node, and of its latest predecessor
+	}
+	var stack []block
+	latestBefore := func(start, end int32) int32 {
+		latest := int32(none)
+		for _, v := range s.order[start:end] {
+			for _, u := range s.pred.At(v) {
+				if p := s.position[u]; p < start {
+					latest = max(latest, p)
+				}
+			}
+		}
+		return latest
+	}
+	for i, v := range s.order {
+		end := int32(i + 1)
+		b := block{s.net[v], s.length[v], end - 1, latestBefore(end-1, end)}
+		for len(stack) > 0 {
+			top := stack[len(stack)-1]
+			if b.pred < top.start || end-top.start > most || top.net.times(b.length).less(b.net.times(top.length)) {
+				break
+			}
+			b = block{top.net.plus(b.net), top.length.plus(b.length), top.start, latestBefore(top.start, end)}
+			stack = stack[:len(stack)-1]
+		}
+		stack = append(stack, b)
+	}
+	runs := rows.Make(len(stack), len(s.order))
+	for i, b := range stack {
+		end := s.size()
+		if i+1 < len(stack) {
+			end = stack[i+1].start
+		}
+		for _, v := range s.order[b.start:end] {
+			runs.Add(v)
+		}
+		runs.End()
+	}
+	return runs
 }

@@ -1,9 +1,12 @@
 // Package search finds a cheap order of a graph that is known to have one.
+//
+// It contracts what should never be parted, tries a few cheap orders, and improves the best with
+// three moves that each take near-linear time: glue, leap and shift. To lower the peak it makes the
+// fullest moments count for more, and applies the same moves again.
 package search
 
 import (
 	"context"
-	"slices"
 
 	"github.com/passmgr/passmgr/core/schedule/internal/rows"
 )
@@ -12,7 +15,8 @@ import (
 type Problem struct {
 	Ops      int
 	From, To []int32 // the edges, links included
-	Order    []int32 // a valid order of all nodes, which stands where nothing is gained
+	Order    []int32 // a valid order of all nodes
+	Stable   bool    // Order means something, so it settles draws and the result is never worse
 	Linked   []bool  // by node: the one after it in Order must stay so
 	Ranks    []int64 // by op, or nil
 
@@ -22,53 +26,64 @@ type Problem struct {
 	Resident []int64    // by device
 
 	Peak   bool // minimise each device's peak bytes before their sum
-	Effort int
+	Effort int  // units of work for each node; see budget
 }
 
 // Run returns the best order that it finds.
 func Run(ctx context.Context, p *Problem) ([]int32, error) {
 	if len(p.Order) < 2 {
-		return p.Order, nil
+		return p.Order, ctx.Err()
 	}
-	base, fixed := newLevel(p)
-	runs := rows.Make(len(p.Order), len(p.Order))
-	for i, v := range p.Order {
-		runs.Add(v)
-		if !p.Linked[v] && !(fixed[v] && i+1 < len(p.Order) && fixed[p.Order[i+1]]) {
-			runs.End()
-		}
+	finest, fixed := newLevel(p)
+	l, members := reduce(p, finest, fixed)
+	if p.Stable {
+		l.preferOrder(p.Order, &members)
 	}
-	l := base.contract(&runs)
-	chains := l.chains()
-	l = l.contract(&chains)
-	s := newState(l, identity(l.size()))
-	improve(s)
-	if s.mirrored {
-		s.mirror()
+	s := newState(l, identity(l.size()), newBudget(ctx, p))
+	starts := s.start()
+	s.improve()
+	s.explore()
+
+	var m *meter
+	if p.Peak {
+		m = newMeter(p, members)
+		s.lowerPeaks(p, m, starts)
 	}
-	return expand(slices.Clone(p.Order), &runs, expand(nil, &chains, s.order)), ctx.Err()
+	order := expand(nil, &members, s.order)
+	if p.Stable && !finest.score(order, m).less(finest.score(p.Order, m)) {
+		order = p.Order
+	}
+	return order, ctx.Err()
 }
 
-func improve(s *state) {
-	for i := range 4 {
-		incumbent := slices.Clone(s.order)
-		if i < 2 {
-			copy(s.order, s.depthFirst(s.order))
-		} else {
-			copy(s.order, s.greedy())
+// preferOrder makes the given order of ops the cheapest in the last lane, if nothing else uses that lane.
+func (l *level) preferOrder(order []int32, members *rows.Table) {
+	for _, w := range l.slope {
+		if w.Name != 0 {
+			return
 		}
-		s.refresh()
-		for range 2 {
-			s.adopt(s.glue(true))
-			s.mirror()
-		}
-		s.adopt(incumbent)
-		s.mirror()
 	}
-	for range 6 {
-		s.adopt(s.leap(0))
-		s.shift(16, 6)
-		s.adopt(s.glue(true))
-		s.mirror()
+	// Scaled down so that n ops, times their positions, times n places cannot overflow.
+	position, scale := positions(order), 1+int64(len(order))>>18*int64(len(order))>>18
+	for v := range l.size() {
+		if ops := members.At(v); len(ops) > 0 {
+			l.slope[v].Name = int64(position[ops[0]]) / scale * int64(l.length[v].ops)
+		}
 	}
 }
+
+// A budget limits a stage of the search. A unit is about the work of visiting a node and its edges once.
+type budget struct {
+	ctx           context.Context
+	effort        int64
+	allowed, used int64
+}
+
+func newBudget(ctx context.Context, p *Problem) budget {
+	const fewest = 256 // a small graph is cheap to search well
+	return budget{ctx: ctx, effort: int64(p.Effort), allowed: int64(p.Effort) * int64(max(len(p.Order), fewest))}
+}
+
+func (b *budget) spend(units, nodes int32) { b.used += int64(units) * int64(nodes) }
+
+func (b *budget) spent() bool { return b.used >= b.allowed || b.ctx.Err() != nil }

@@ -8,27 +8,41 @@ type shifter struct {
 	mark             []int32 // by node: tick if it follows a carried node, tick-1 if it closes what one uses
 	opening, closing []claim // by contest
 	carried          []int32
-	swept            [2][]int32 // by direction and node: which came next when it was last swept
+	next             [2][]int32 // by direction and node: which came next when it was last swept
+}
+
+func newShifter(l *level) shifter {
+	n, most := int(l.size()), max(len(l.opens.weight), len(l.closes.weight))
+	return shifter{mark: make([]int32, n), opening: make([]claim, most), closing: make([]claim, most), next: [2][]int32{filled(n, none), filled(n, none)}}
+}
+
+// revisit makes the next shifts look again near v.
+func (s *shifter) revisit(v int32) { s.next[0][v], s.next[1][v] = none, none }
+
+// forget makes the next shifts look everywhere.
+func (s *shifter) forget() {
+	for v := range s.mark {
+		s.revisit(int32(v))
+	}
 }
 
 // A claim says that during one sweep a contest's event would fall among the carried nodes, and how far in.
-type claim struct{ tick, time int32 }
+type claim struct {
+	tick int32
+	time span
+}
 
 // shift moves each node later by up to reach places, wherever that gains most, and returns the gain.
 // Nodes that must follow it are carried along, up to load in all.
 func (s *state) shift(reach, load int32) (gain Weight) {
-	if s.mark == nil {
-		most := max(len(s.opener), len(s.closer))
-		s.mark, s.opening, s.closing = make([]int32, s.size()), make([]claim, most), make([]claim, most)
+	if s.tick > math.MaxInt32-2*s.size() {
+		s.shifter = newShifter(s.level)
 	}
-	swept := &s.swept[0]
+	// A sweep is worth repeating only if something within its reach has changed.
+	next, news, swept := s.next[0], int32(math.MaxInt32), int32(0)
 	if s.mirrored {
-		swept = &s.swept[1]
+		next = s.next[1]
 	}
-	if *swept == nil {
-		*swept = filled(int(s.size()), none)
-	}
-	next, news := *swept, int32(math.MaxInt32)
 	for i := s.size() - 2; i >= 0; i-- {
 		if v := s.order[i]; next[v] != s.order[i+1] {
 			next[v], news = s.order[i+1], i
@@ -36,11 +50,13 @@ func (s *state) shift(reach, load int32) (gain Weight) {
 		if news-i > reach {
 			continue
 		}
+		swept++
 		if end, change := s.sweep(i, min(i+1+reach, s.size()), load); end != none {
 			s.move(i, end)
 			gain = gain.minus(change)
 		}
 	}
+	s.spend(2, swept+s.size()/8)
 	return gain
 }
 
@@ -51,7 +67,8 @@ func (s *state) sweep(start, limit, load int32) (end int32, best Weight) {
 	s.tick += 2
 	tick, mark := s.tick, s.mark
 	var net, change Weight // of the carried nodes; so far
-	var length, opened int32
+	var length span
+	var opened int32
 	end = none
 	mark[s.order[start]] = tick
 	for j, v := range s.order[start:limit] {
@@ -64,13 +81,13 @@ func (s *state) sweep(start, limit, load int32) (end int32, best Weight) {
 			}
 			for i, g := range s.opens.of.At(v) {
 				if s.opener[g] == v {
-					s.opening[g] = claim{tick, length + s.opens.inset[int(s.opens.of.Offset(v))+i]}
+					s.opening[g] = claim{tick, length.offset(s.opens.insetAt(v, i))}
 					opened++
 				}
 			}
-			net, length = net.plus(s.net[v]), length+s.length[v]
+			net, length = net.plus(s.net[v]), length.plus(s.length[v])
 			for i, g := range s.closes.of.At(v) {
-				s.closing[g] = claim{tick, length - s.closes.inset[int(s.closes.of.Offset(v))+i]}
+				s.closing[g] = claim{tick, length.offset(-s.closes.insetAt(v, i))}
 				mark[s.closer[g]] = max(mark[s.closer[g]], tick-1)
 			}
 			continue
@@ -80,7 +97,7 @@ func (s *state) sweep(start, limit, load int32) (end int32, best Weight) {
 			for i, g := range s.closes.of.At(v) {
 				if c := s.closing[g]; c.tick == tick && s.closer[g] == v {
 					w := s.closes.weight[g]
-					change, net = change.plus(w.times(c.time+s.closes.inset[int(s.closes.of.Offset(v))+i])), net.minus(w)
+					change, net = change.plus(w.times(c.time.offset(s.closes.insetAt(v, i)))), net.minus(w)
 				}
 			}
 		}
@@ -88,7 +105,7 @@ func (s *state) sweep(start, limit, load int32) (end int32, best Weight) {
 			for i, g := range s.opens.of.At(v) {
 				if c := s.opening[g]; c.tick == tick {
 					w := s.opens.weight[g]
-					change, net = change.plus(w.times(s.length[v]+c.time-s.opens.inset[int(s.opens.of.Offset(v))+i])), net.minus(w)
+					change, net = change.plus(w.times(s.length[v].plus(c.time).offset(-s.opens.insetAt(v, i)))), net.minus(w)
 					s.opening[g].tick = 0
 					opened--
 				}

@@ -15,7 +15,7 @@ func (l *level) depthFirst(valid []int32) []int32 {
 		for _, u := range l.pred.At(v) {
 			depth[v] = max(depth[v], depth[u])
 		}
-		depth[v] += l.length[v]
+		depth[v] += l.length[v].ops
 		if len(l.succ.At(v)) == 0 {
 			stack = append(stack, v)
 		}

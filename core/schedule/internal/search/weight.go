@@ -3,7 +3,7 @@ package search
 import "math"
 
 // CostBits bounds each lane: its weights' magnitudes, summed and times the number of nodes, stay below 2^CostBits.
-const CostBits = 61
+const CostBits = 55
 
 // Weight is what one position of liveness costs, or a sum of such costs. Its lanes compare in order.
 type Weight struct{ Rank, Tie, Bytes, Name int64 }
@@ -16,10 +16,20 @@ func (a Weight) minus(b Weight) Weight {
 	return Weight{a.Rank - b.Rank, a.Tie - b.Tie, a.Bytes - b.Bytes, a.Name - b.Name}
 }
 
-func (a Weight) times(n int32) Weight {
-	k := int64(n)
-	return Weight{a.Rank * k, a.Tie * k, a.Bytes * k, a.Name * k}
+func (a Weight) times(t span) Weight {
+	ops := int64(t.ops)
+	return Weight{a.Rank * ops, a.Tie * ops, a.Bytes * int64(t.heat), a.Name * ops}
 }
+
+func (a Weight) negated() Weight { return Weight{}.minus(a) }
+
+// A span is a length of time. Bytes are charged by heat, which is the same as ops until the search
+// for a low peak makes some nodes count for more.
+type span struct{ ops, heat int32 }
+
+func (t span) plus(u span) span { return span{t.ops + u.ops, t.heat + u.heat} }
+
+func (t span) offset(ops int32) span { return span{t.ops + ops, t.heat + ops} }
 
 func (a Weight) less(b Weight) bool {
 	switch {
@@ -37,10 +47,10 @@ func (a Weight) less(b Weight) bool {
 type key struct{ high, low uint64 }
 
 // ratio returns the key of w divided by length.
-func ratio(w Weight, length, number int32) key {
-	n := float64(max(length, 1))
-	k := key{low: sortable(float64(w.Bytes)/n)<<32 | uint64(number), high: 1<<63 | 1<<31}
+func ratio(w Weight, length span, number int32) key {
+	k := key{low: sortable(float64(w.Bytes)/float64(max(length.heat, 1)))<<32 | uint64(number), high: 1<<63 | 1<<31}
 	if w.Rank|w.Tie != 0 {
+		n := float64(max(length.ops, 1))
 		k.high = sortable(float64(w.Rank)/n)<<32 | sortable(float64(w.Tie)/n)
 	}
 	return k

@@ -1,0 +1,142 @@
+package search
+
+import (
+	"slices"
+	"sync"
+)
+
+const (
+	shiftReach = 16 // places that shift looks ahead
+	shiftLoad  = 6  // nodes that it carries
+	blockNodes = 16 // the most nodes in a block of the coarse level
+
+	hopeless      = 3       // a first order this many times as dear as the best is not worth gluing
+	parallelNodes = 1 << 15 // below this a second state costs more than it saves
+)
+
+// start replaces the order by the best parts of several first orders, and returns those.
+// Each suits graphs that the others do badly on, and local moves do not lead from one to another.
+func (s *state) start() [][]int32 {
+	orders := [][]int32{s.depthFirst(s.order)}
+	if s.spend(2, s.size()); !s.spent() {
+		s.level.mirror()
+		backward := s.greedy()
+		s.level.mirror()
+		slices.Reverse(backward)
+		orders = s.promising(append(orders, backward, s.greedy()))
+		s.spend(6, s.size())
+	}
+
+	given, ours := slices.Clone(s.order), orders
+	var group sync.WaitGroup
+	if last := len(orders) - 1; last > 0 && s.size() >= parallelNodes {
+		twin, allowance := s.clone(), s.budget
+		group.Go(func() { newState(twin, orders[last], allowance).glueBothWays() })
+		ours = orders[:last]
+	}
+	for _, order := range ours {
+		s.set(order)
+		s.glueBothWays()
+		copy(order, s.order)
+	}
+	group.Wait()
+	s.set(given)
+	for _, order := range orders {
+		s.adopt(order)
+	}
+	return orders
+}
+
+// promising drops the orders that are far worse than another, or the same in cost.
+func (l *level) promising(orders [][]int32) [][]int32 {
+	costs := make([]Weight, len(orders))
+	least := int64(1) << 62
+	for i, order := range orders {
+		costs[i] = l.costOf(order)
+		least = min(least, costs[i].Bytes)
+	}
+	var kept [][]int32
+	for i, c := range costs {
+		ranked := c.Rank != 0 || c.Tie != 0 // then bytes say little about where the order leads
+		if slices.Index(costs, c) == i && (ranked || least <= 0 || c.Bytes/hopeless <= least) {
+			kept = append(kept, orders[i])
+		}
+	}
+	return kept
+}
+
+func (s *state) glueBothWays() {
+	for range 2 {
+		if s.ctx.Err() == nil {
+			s.adopt(s.glue(true))
+		}
+		s.mirror()
+	}
+}
+
+// improve applies every move until a round gains too little.
+func (s *state) improve() {
+	for round := 0; !s.spent(); round++ {
+		gain := s.nudge(round > 0)
+		if !s.spent() {
+			gain = gain.plus(s.nudgeBlocks())
+		}
+		if !s.worthwhile(gain) {
+			return
+		}
+	}
+}
+
+// worthwhile reports whether a round that gained this much justifies another. The bar falls as effort rises.
+func (s *state) worthwhile(gain Weight) bool {
+	total := s.cost(s.order, s.opener, s.closer)
+	exceeds := func(gain, total, parts int64) bool { return max(gain, -gain) > max(total, -total)/(parts*s.effort) }
+	return exceeds(gain.Rank, total.Rank, 1000) || gain.Tie != 0 || exceeds(gain.Bytes, total.Bytes, 20)
+}
+
+// nudge moves nodes later and then earlier, and returns the gain.
+func (s *state) nudge(glue bool) (gain Weight) {
+	for range 2 {
+		if s.ctx.Err() == nil {
+			gain = gain.plus(s.adopt(s.leap())).plus(s.shift(shiftReach, shiftLoad))
+			if glue {
+				gain = gain.plus(s.adopt(s.glue(true)))
+			}
+		}
+		s.mirror()
+	}
+	return gain
+}
+
+// nudgeBlocks nudges whole blocks of nodes, which makes moves that are too large for shift and leap.
+func (s *state) nudgeBlocks() Weight {
+	blocks := s.blocks(blockNodes)
+	s.spend(3, s.size())
+	l := s.contract(&blocks)
+	coarse := newState(l, identity(l.size()), s.budget)
+	coarse.nudge(false)
+	s.budget = coarse.budget
+	return s.adopt(expand(nil, &blocks, coarse.order))
+}
+
+// explore uses a generous budget to leave the local optimum. Gluing with no regard for who wins each
+// contest gives a worse order, but repairing that often ends somewhere better.
+func (s *state) explore() {
+	const generous = 400 // units for each node
+	for failures := 0; failures < 4 && s.allowed-s.used > generous*int64(s.size()) && !s.spent(); {
+		incumbent, before := slices.Clone(s.order), s.costOf(s.order)
+		if failures%2 == 0 {
+			s.set(s.glue(false))
+		} else {
+			s.mirror()
+			s.set(s.glue(false))
+			s.mirror()
+		}
+		s.nudge(failures >= 2)
+		s.improve()
+		s.adopt(incumbent)
+		if failures++; s.worthwhile(before.minus(s.costOf(s.order))) {
+			failures = 0
+		}
+	}
+}
