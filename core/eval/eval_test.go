@@ -193,3 +193,20 @@ func TestCancellationStopsALoop(t *testing.T) {
 	_, err := eval.Run(ctx, m, 1, nil)
 	assert.ErrorIs(t, err, context.Canceled)
 }
+
+func TestObserveSeesEachOpAndCanStop(t *testing.T) {
+	m := ir.NewModule()
+	b := fragment(m, ir.RoleNone)
+	b.Keep(b.Apply(ir.Neg, b.Const(vector(2))))
+	var seen []string
+	x := eval.New(m)
+	x.Observe = func(op *ir.Op, _ int, args, results []*tensor.Tensor) error {
+		if seen = append(seen, fmt.Sprint(op.Kind, floats(args), floats(results))); op.Kind == ir.Neg {
+			return assert.AnError
+		}
+		return nil
+	}
+	_, err := x.Call(t.Context(), b.Func)
+	assert.ErrorIs(t, err, assert.AnError)
+	assert.Equal(t, []string{"const [] [2]", "neg [2] [-2]"}, seen)
+}

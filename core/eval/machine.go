@@ -19,6 +19,10 @@ type Transfers = map[string][][]*tensor.Tensor
 // as their Init, or as zeros, and a clock always reads 0. The module must not
 // change while the machine is in use.
 type Machine struct {
+	// Observe, if set, is called after each op on each replica, and for a call
+	// after the ops inside it. An error from it stops the machine.
+	Observe func(op *ir.Op, replica int, args, results []*tensor.Tensor) error
+
 	module  *ir.Module
 	vars    map[*ir.Var]*variable
 	inputs  map[*ir.Stream]*queue
@@ -151,6 +155,11 @@ func (x *Machine) function(ctx context.Context, f *ir.Func, args []replicated) (
 			return nil, err
 		}
 		bind(op.Results, results)
+		for r := 0; x.Observe != nil && r < x.module.Batch.Replicas; r++ {
+			if err := x.Observe(op, r, onReplica(lookUp(op.Args), r), onReplica(lookUp(op.Results), r)); err != nil {
+				return nil, err
+			}
+		}
 		for _, v := range op.Args {
 			if lastUse[v.ID] == op {
 				values[v.ID] = nil

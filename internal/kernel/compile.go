@@ -100,6 +100,9 @@ func (k numbers[T]) compile(op *ir.Op) Func {
 	case ir.Scatter:
 		return k.scatter(lookupOf(op), how)
 	case ir.Reduce:
+		if op.Args[0].Type.DType == tensor.Bool && tensor.Count(x) == 0 && how == byMin {
+			how = byProduct // whose identity is true
+		}
 		return k.reduce(x, ir.AttrAxes.Of(op.Attrs), how)
 	case ir.ArgSort:
 		return k.argsort(x, ir.AttrAxis.Of(op.Attrs), ir.AttrDescending.Of(op.Attrs))
