@@ -123,3 +123,40 @@ func (m *meter) contenders(peaks []int64) []uint16 {
 	slices.SortStableFunc(devices, func(a, b uint16) int { return cmp.Compare(peaks[b], peaks[a]) })
 	return devices
 }
+
+// advance runs a node, and reports whether every device stayed within its limit.
+func (m *meter) advance(v int32, limit []int64) bool {
+	r := m.run(m.first[v], m.first[v+1])
+	return r.bytes+m.resident[r.device] <= limit[r.device]
+}
+
+// retreat undoes advance.
+func (m *meter) retreat(v int32) {
+	for op := m.first[v]; op < m.first[v+1]; op++ {
+		for _, a := range m.uses.At(op) {
+			a := &m.allocs[a]
+			if a.left == 0 {
+				m.live[a.device] += a.bytes
+			}
+			if a.left++; a.left == a.users {
+				a.left = 0
+				m.live[a.device] -= a.bytes
+			}
+		}
+	}
+}
+
+// reset returns to before the first node.
+func (m *meter) reset() {
+	clear(m.live)
+	for a := range m.allocs {
+		m.allocs[a].left = 0
+	}
+}
+
+func (m *meter) pooled() (bytes int64) {
+	for _, b := range m.live {
+		bytes += b
+	}
+	return bytes
+}

@@ -83,6 +83,8 @@ func (s *state) lowerPeaks(problem *Problem, m *meter, starts [][]int32) {
 			s.budget = alone.budget
 		}
 	}
+	s.used = 0
+	p.squeeze(s)
 	if !slices.Equal(p.order, lowSum) {
 		p.cool(s, lowSum)
 	}
