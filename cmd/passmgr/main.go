@@ -27,6 +27,7 @@ const exitInterrupted = 130
 // commands returns the commands, in the order that the help lists them.
 func commands() []*cobra.Command {
 	return []*cobra.Command{
+		scheduleCommand(),
 		pluginsCommand(),
 	}
 }

@@ -34,7 +34,10 @@ type flight struct {
 	patience  int
 }
 
-const leapBlock = 8
+const (
+	leapSlack = 8 // a node with no more places to choose from is left to shift
+	leapBlock = 8 // positions in a leaf of the tree
+)
 
 // leap returns an order in which each node has moved later to its best place at any distance, or nil if none gains.
 //
@@ -56,7 +59,7 @@ func (s *state) leap() []int32 {
 				limit = min(limit, s.target[p])
 			}
 		}
-		if limit > i {
+		if limit-i > leapSlack {
 			s.target[i] = s.bestLanding(i, limit)
 			moved = moved || s.target[i] != i
 		}

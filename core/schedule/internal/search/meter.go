@@ -130,6 +130,11 @@ func (m *meter) advance(v int32, limit []int64) bool {
 	return r.bytes+m.resident[r.device] <= limit[r.device]
 }
 
+// work returns how many uses of allocs a node has.
+func (m *meter) work(v int32) int {
+	return int(m.uses.Offset(m.first[v+1]) - m.uses.Offset(m.first[v]))
+}
+
 // retreat undoes advance.
 func (m *meter) retreat(v int32) {
 	for op := m.first[v]; op < m.first[v+1]; op++ {

@@ -3,6 +3,7 @@ package search
 import "slices"
 
 const (
+	squeezeSteps  = 30 // at one peak, for each unit of effort
 	squeezeRadius = 96 // nodes on each side of a peak that may move
 )
 
@@ -17,7 +18,7 @@ type squeezer struct {
 	waiting []int32 // by place in the window: predecessors not yet run, or none once the node has
 	path    []int32
 	dead    map[uint64]struct{} // sets of nodes from which there is no way on
-	steps   int
+	steps   int64
 }
 
 // squeeze lowers the fullest device's peak, a few bytes at a time, for as long as it can.
@@ -43,7 +44,6 @@ func (p *peakSearch) squeeze(s *state) {
 func (q *squeezer) pass() bool {
 	m := q.meter
 	defer m.reset()
-	q.steps = max(int(q.size()), 2000) * int(q.effort) / 25
 	for i := int32(0); i < q.size(); i++ {
 		if m.advance(q.order[i], q.limit) {
 			continue
@@ -64,7 +64,9 @@ func (q *squeezer) pass() bool {
 			m.retreat(v)
 		}
 		clear(q.dead)
-		if !q.search(0, 0, -1, i-q.start) {
+		q.steps = squeezeSteps * q.effort
+		found := q.search(0, 0, -1, i-q.start)
+		if q.used += squeezeSteps*q.effort - q.steps; !found || q.spent() {
 			return false
 		}
 		for j, v := range q.path {
@@ -81,18 +83,21 @@ func (q *squeezer) search(set uint64, first, furthest, peak int32) bool {
 	if done := int32(len(q.path)); done > peak && furthest < done {
 		return true
 	}
-	if _, ok := q.dead[set]; ok || q.steps < 0 {
+	if _, ok := q.dead[set]; ok {
 		return false
 	}
 	for q.waiting[first] == none {
 		first++
 	}
 	for j := first; int(j) < len(q.window); j++ {
+		if q.steps < 0 {
+			return false
+		}
 		if q.waiting[j] != 0 {
 			continue
 		}
 		v := q.window[j]
-		q.steps--
+		q.steps -= 1 + int64(q.meter.work(v)+len(q.succ.At(v)))/16
 		before := q.meter.pooled()
 		if !q.meter.advance(v, q.limit) {
 			q.meter.retreat(v)
