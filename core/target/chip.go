@@ -25,11 +25,11 @@ type Chip struct {
 
 	LinkSyncSeconds   float64 `json:"link_sync_seconds" opt:"link_sync_seconds" doc:"time to synchronise several IPUs"`
 	LinkBandwidth     float64 `json:"link_bandwidth" opt:"link_bandwidth" doc:"bytes per second from one IPU to another"`
-	ReplicaBandwidth  float64 `json:"replica_bandwidth" opt:"replica_bandwidth" doc:"bytes per second from an IPU to its peer in the next replica"`
 	HostSyncSeconds   float64 `json:"host_sync_seconds" opt:"host_sync_seconds" doc:"fixed cost of one exchange with the host or remote memory"`
 	HostBandwidth     float64 `json:"host_bandwidth" opt:"host_bandwidth" doc:"bytes per second between one IPU and the host"`
 	RemoteBandwidth   float64 `json:"remote_bandwidth" opt:"remote_bandwidth" doc:"bytes per second between one IPU and remote memory"`
 	FullestTileFactor float64 `json:"fullest_tile_factor" opt:"fullest_tile_factor" doc:"memory used on the fullest tile, over the mean"`
+	WorkspaceShare    float64 `json:"workspace_share" opt:"workspace_share" doc:"share of memory left free for the working copies of matrix products"`
 }
 
 // chips lists the built-in chips, oldest first.
@@ -38,9 +38,9 @@ var chips = func() []Chip {
 		Name: "gc200", Arch: "ipu2",
 		Tiles: 1472, TileBytes: 638_976, ClockHz: 1.33e9,
 		HalfFlops: 128, FloatFlops: 32, VectorBytes: 8, ExchangeBytes: 4, SyncCycles: 150,
-		LinkSyncSeconds: 2e-6, LinkBandwidth: 64e9, ReplicaBandwidth: 16e9,
+		LinkSyncSeconds: 2e-6, LinkBandwidth: 16e9,
 		HostSyncSeconds: 120e-6, HostBandwidth: 3.125e9, RemoteBandwidth: 5e9,
-		FullestTileFactor: 1.05,
+		FullestTileFactor: 1.05, WorkspaceShare: 0.05,
 	}
 
 	gc2 := gc200
@@ -100,7 +100,6 @@ func (c Chip) validate() error {
 		{"sync_cycles", c.SyncCycles, 0},
 		{"link_sync_seconds", c.LinkSyncSeconds, 0},
 		{"link_bandwidth", c.LinkBandwidth, 1},
-		{"replica_bandwidth", c.ReplicaBandwidth, 1},
 		{"host_sync_seconds", c.HostSyncSeconds, 0},
 		{"host_bandwidth", c.HostBandwidth, 1},
 		{"remote_bandwidth", c.RemoteBandwidth, 1},
@@ -110,6 +109,9 @@ func (c Chip) validate() error {
 			return diag.Option(f.name, "%g is out of range", f.value).
 				Hint("use a value from %g to %g, or leave it out to keep the chip's own", f.least, most)
 		}
+	}
+	if !(c.WorkspaceShare >= 0 && c.WorkspaceShare < 1) {
+		return diag.Option("workspace_share", "%g is not a share of memory", c.WorkspaceShare).Hint("use at least 0 and less than 1")
 	}
 	if float64(c.Tiles)*float64(c.TileBytes) > most {
 		return diag.Option("tile_bytes", "%d tiles of %d bytes are more memory than can be planned", c.Tiles, c.TileBytes).

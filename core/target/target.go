@@ -9,13 +9,11 @@ import (
 	"fmt"
 
 	"github.com/passmgr/passmgr/core/diag"
+	"github.com/passmgr/passmgr/core/ir"
 )
 
 // MinIOTiles is the smallest set of IO tiles that Poplar accepts.
 const MinIOTiles = 32
-
-// maxIPUs bounds the tables that are kept for each IPU; no system built comes near it.
-const maxIPUs = 1 << 16
 
 // Target is the system that a program runs on.
 type Target struct {
@@ -37,11 +35,11 @@ func (t Target) Validate() error {
 	if err := t.Chip.validate(); err != nil {
 		return err
 	}
-	if t.IPUs < 1 || t.IPUs > maxIPUs {
-		return diag.Option("ipus", "a replica cannot have %d IPUs", t.IPUs).Hint("use 1 to %d", maxIPUs)
+	if t.IPUs < 1 || t.IPUs > ir.MaxIPUs {
+		return diag.Option("ipus", "a replica cannot have %d IPUs", t.IPUs).Hint("use 1 to %d", ir.MaxIPUs)
 	}
-	if t.Replicas < 1 || t.Replicas > maxIPUs/t.IPUs {
-		return diag.Option("replicas", "cannot run %d replicas", t.Replicas).Hint("use 1 to %d", maxIPUs/t.IPUs)
+	if t.Replicas < 1 || t.Replicas > ir.MaxIPUs {
+		return diag.Option("replicas", "cannot run %d replicas", t.Replicas).Hint("use 1 to %d", ir.MaxIPUs)
 	}
 	return t.validateIOTiles()
 }
@@ -68,10 +66,14 @@ func (t Target) Tiles(io bool) int {
 }
 
 // Capacity returns the bytes that a program can use on the IO tiles, or else
-// the compute tiles, of one IPU. It is less than they hold, because tensors
-// never spread quite evenly and the fullest tile is the one that overflows.
+// the compute tiles, of one IPU. It is less than they hold: tensors never
+// spread quite evenly, and matrix products need some room to work in.
 func (t Target) Capacity(io bool) int64 {
-	return int64(float64(int64(t.Tiles(io))*t.Chip.TileBytes) / t.Chip.FullestTileFactor)
+	bytes := float64(int64(t.Tiles(io))*t.Chip.TileBytes) / t.Chip.FullestTileFactor
+	if !io {
+		bytes *= 1 - t.Chip.WorkspaceShare
+	}
+	return int64(bytes)
 }
 
 // String describes the target in a few words, such as "4 bow IPUs x 2 replicas".

@@ -1,0 +1,126 @@
+package memory
+
+import (
+	"slices"
+
+	"github.com/passmgr/passmgr/core/ir"
+)
+
+// mayOverwrite reports whether some arguments of the op that makes b are old,
+// and the op still works if b is exactly where they are.
+func (y *layout) mayOverwrite(b *buffer, isOld func(*buffer) bool) bool {
+	op, result := b.value.Def, b.value.Type
+	found := false
+	for i, arg := range op.Args {
+		if !isOld(y.buffer(arg)) {
+			continue
+		}
+		switch {
+		case op.Kind.Is(ir.Elementwise):
+			found = arg.Type.Len() == result.Len() && arg.Type.Size() == result.Size()
+		case op.Kind == ir.DynamicUpdate || op.Kind == ir.Scatter:
+			found = i == 0
+		default:
+			found = op.Kind == ir.Repeat && i < len(op.Results) && op.Results[i] == b.value
+		}
+		if !found {
+			return false
+		}
+	}
+	return found
+}
+
+// dyingArg returns a buffer in the frame that b can take over, or nil.
+func (y *layout) dyingArg(b *buffer) *buffer {
+	op := b.value.Def
+	args := op.Args
+	if op.Kind == ir.Repeat {
+		i := slices.Index(op.Results, b.value)
+		args = args[i : i+1]
+	} else if !op.Kind.Is(ir.InPlace) && op.Kind != ir.Scatter {
+		return nil
+	}
+	for _, arg := range args {
+		old := y.buffer(arg)
+		if old.isFrame() && old.end == b.start && y.mayOverwrite(b, func(other *buffer) bool { return other == old }) {
+			return old
+		}
+	}
+	return nil
+}
+
+// A tenancy says until when memory outside the frame is needed for what it holds now.
+type tenancy struct {
+	accessed int32 // the last op that named it
+	viewed   int32 // the last use of a buffer in it
+}
+
+// moveIn makes h the home of b, if b would be in the frame and comes after the
+// tenant; and likewise of the buffers that b takes over from. It reports
+// whether it did. isTenant tells the buffers that h holds now.
+func (y *layout) moveIn(b *buffer, h home, t tenancy, isTenant func(*buffer) bool) (moved bool) {
+	for ; b != nil && b.isFrame() && b.start > t.accessed; b = y.dyingArg(b) {
+		if b.start < t.viewed || b.start == t.viewed && !y.mayOverwrite(b, isTenant) {
+			break
+		}
+		b.home, moved = h, true
+	}
+	return moved
+}
+
+// placeInVariables computes values in the variables that they are written to.
+func (y *layout) placeInVariables(effects *ir.Effects) {
+	// Only variables that the function itself writes are of interest.
+	tenants := map[*ir.Var]*tenancy{}
+	for _, op := range y.f.Ops {
+		if op.Kind == ir.Write && op.Row() == nil {
+			tenants[op.Var()] = &tenancy{-1, -1}
+		}
+	}
+	if len(tenants) == 0 {
+		return
+	}
+	writes := map[*ir.Var][]int32{} // those still to come
+	for at, op := range y.f.Ops {
+		for _, a := range effects.Of(op) {
+			if v, _ := a.Symbol.(*ir.Var); a.Writes && tenants[v] != nil {
+				writes[v] = append(writes[v], int32(at))
+			}
+		}
+	}
+	for i, op := range y.f.Ops {
+		for _, a := range effects.Of(op) {
+			v, _ := a.Symbol.(*ir.Var)
+			t := tenants[v]
+			if t == nil {
+				continue
+			}
+			if a.Writes {
+				writes[v] = writes[v][1:]
+			}
+			if op.Kind == ir.Read && op.Row() == nil {
+				t.viewed = max(t.viewed, y.buffer(op.Result()).end)
+			} else if op.Kind == ir.Write && op.Row() == nil {
+				b, h := y.buffer(op.Args[0]), home{variable: v}
+				outlivesNextWrite := len(writes[v]) > 0 && b.end >= writes[v][0]
+				if !outlivesNextWrite && y.moveIn(b, h, *t, func(old *buffer) bool { return old.home == h }) {
+					t.viewed = b.end
+				}
+			}
+			t.accessed = int32(i)
+		}
+	}
+}
+
+// placeInResults computes results in the caller's memory. In a loop's body that
+// memory starts each trip as the parameter in the same position.
+func (y *layout) placeInResults(repeated bool) {
+	for i, v := range y.f.Results {
+		t, param := tenancy{-1, -1}, (*buffer)(nil)
+		if repeated {
+			param = y.buffer(y.f.Params[i])
+			t.viewed = param.end
+		}
+		y.moveIn(y.buffer(v), home{caller: inResult, index: int32(i)}, t, func(old *buffer) bool { return old == param })
+	}
+}

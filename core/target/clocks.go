@@ -1,0 +1,93 @@
+package target
+
+import "github.com/passmgr/passmgr/core/ir"
+
+// Clocks follows one replica through a run, for a backend that executes ops one by one.
+type Clocks struct {
+	timeline *Timeline
+	now      passage
+	lanes    []term // of the last op
+}
+
+// Start returns clocks that all read zero.
+func (tl *Timeline) Start() *Clocks { return &Clocks{timeline: tl, now: atZero(tl.lanes)} }
+
+// Advance accounts for one run of op. A call, repeat or custom op itself takes
+// no time: advance by the ops that it runs.
+func (c *Clocks) Advance(op *ir.Op) {
+	if !op.Kind.Is(ir.Calls) {
+		c.advance(op)
+	}
+}
+
+func (c *Clocks) advance(op *ir.Op) (cycles float64, activity Activity) {
+	cycles, activity = c.timeline.target.cost(op)
+	c.lanes = c.timeline.lanesOf(op, c.lanes)
+	c.now.work(c.lanes, cycles)
+	return cycles, activity
+}
+
+// Now returns what a clock op at the place reads.
+func (c *Clocks) Now(place ir.Place) int64 { return whole(c.now[laneOf(place)].since) }
+
+// Elapsed returns the time at which every place has finished.
+func (c *Clocks) Elapsed() int64 { return whole(c.now.end()) }
+
+// Span is a stretch of cycles in which a place does one thing.
+type Span struct {
+	Place      ir.Place
+	Start, End int64
+	Activity   Activity
+	Op         *ir.Op
+	Trips      int // of Op's function, if the activity is Skipped
+}
+
+// What a trace goes into.
+const (
+	tracedTrips = 2       // of a loop that has more than one trip besides
+	tracedOps   = 300_000 // after which no more calls are entered
+)
+
+// Trace reports the spans of one call of f, in order of time for each place.
+// So that it stays short, the later trips of a loop are one span.
+func (tl *Timeline) Trace(f *ir.Func, visit func(Span)) {
+	t := tracer{Clocks: tl.Start(), visit: visit, budget: tracedOps}
+	t.function(f)
+}
+
+type tracer struct {
+	*Clocks
+	visit  func(Span)
+	budget int
+}
+
+func (t *tracer) function(f *ir.Func) {
+	t.budget -= len(f.Ops) + 1
+	for _, op := range f.Ops {
+		if op.Kind.Is(ir.Calls) {
+			t.call(op)
+		} else if cycles, activity := t.advance(op); cycles > 0 {
+			for _, lane := range t.lanes {
+				end := t.now[lane.lane].since
+				t.visit(Span{Place: placeOf(lane.lane), Start: whole(end - cycles), End: whole(end), Activity: activity, Op: op})
+			}
+		}
+	}
+}
+
+func (t *tracer) call(op *ir.Op) {
+	left := trips(op)
+	for done := 0; left > 0 && t.budget > 0 && (done < tracedTrips || left == 1); done, left = done+1, left-1 {
+		t.function(op.Callee())
+	}
+	if left == 0 {
+		return
+	}
+	before := t.now
+	t.now = before.thenRepeat(t.timeline.passageOf(op.Callee(), ioAsPlanned), left)
+	for lane, c := range t.now {
+		if start := before[lane].since; c.since > start {
+			t.visit(Span{Place: placeOf(lane), Start: whole(start), End: whole(c.since), Activity: Skipped, Op: op, Trips: left})
+		}
+	}
+}

@@ -1,0 +1,214 @@
+package target
+
+import (
+	"math"
+
+	"github.com/passmgr/passmgr/core/ir"
+	"github.com/passmgr/passmgr/core/tensor"
+)
+
+// vertexStartCycles is the time for a tile to start its workers on a vertex and collect them.
+const vertexStartCycles = 200
+
+// Cycles estimates how long op takes once all that it needs is ready. It takes
+// constant time for ops of few arguments, except that a call, repeat or custom
+// op costs the sum of the ops it runs; [Timeline] knows which of those overlap.
+func (t Target) Cycles(op *ir.Op) int64 {
+	return whole(t.serialCycles(op, nil))
+}
+
+func (t Target) serialCycles(op *ir.Op, known map[*ir.Func]float64) float64 {
+	f := op.Callee()
+	if f == nil {
+		cycles, _ := t.cost(op)
+		return cycles
+	}
+	sum, ok := known[f]
+	if !ok {
+		if known == nil {
+			known = map[*ir.Func]float64{}
+		}
+		for _, inner := range f.Ops {
+			sum += t.serialCycles(inner, known)
+		}
+		known[f] = sum
+	}
+	return sum * float64(trips(op))
+}
+
+// trips returns how many times a call, repeat or custom op runs its function.
+func trips(op *ir.Op) int {
+	if op.Kind == ir.Repeat {
+		return ir.AttrCount.Of(op.Attrs)
+	}
+	return 1
+}
+
+// whole converts a count, which nested loops can make as large as they like.
+func whole(count float64) int64 { return int64(min(count, 1<<62)) }
+
+// cost returns the whole number of cycles that an op which calls nothing takes, and on what.
+func (t Target) cost(op *ir.Op) (cycles float64, activity Activity) {
+	switch {
+	case op.Kind.Is(ir.Transfers):
+		cycles, activity = t.transferCycles(op), Host
+	case op.Kind.Is(ir.Collective):
+		cycles, activity = t.collectiveCycles(op), Exchange
+	case op.Kind == ir.Copy:
+		cycles, activity = t.copyCycles(op), Exchange
+	default:
+		cycles, activity = t.on(op.Place()).computeCycles(op), Compute
+	}
+	return math.Ceil(cycles), activity
+}
+
+// A tileSet is the tiles of one place, over which every tensor there is spread.
+type tileSet struct {
+	*Chip
+	tiles float64
+}
+
+func (t *Target) on(place ir.Place) tileSet {
+	return tileSet{&t.Chip, float64(max(1, t.Tiles(place.IO)))}
+}
+
+// launch is the fixed cost of a compute step.
+func (s tileSet) launch() float64 { return s.SyncCycles + vertexStartCycles }
+
+// sweep is the time to issue one instruction for each vector of a tensor.
+func (s tileSet) sweep(t *ir.Type) float64 {
+	lanes := 1.0 // only floats have vector arithmetic
+	if t.DType.IsFloat() || t.DType == tensor.Bool {
+		lanes = max(1, s.VectorBytes/float64(max(2, t.DType.Size())))
+	}
+	return math.Ceil(float64(t.Len()) / s.tiles / lanes)
+}
+
+// fetch is the time to bring a tensor from the tiles that hold it to those that need it.
+func (s tileSet) fetch(t *ir.Type) float64 { return float64(t.Size()) / s.tiles / s.ExchangeBytes }
+
+// move is the time to copy a tensor to other tiles.
+func (s tileSet) move(t *ir.Type) float64 { return s.launch() + s.fetch(t) }
+
+func (s tileSet) computeCycles(op *ir.Op) float64 {
+	if isFree(op) {
+		return 0
+	}
+	if op.Kind.Is(ir.Elementwise) {
+		return s.mapCycles(op)
+	}
+	if p, ok := productOf(op); ok {
+		return s.productCycles(p, s.tiles)
+	}
+	switch op.Kind {
+	case ir.Transpose:
+		return s.move(op.Result().Type) + 2*s.sweep(op.Result().Type)
+	case ir.Write:
+		return s.move(op.Args[0].Type)
+	case ir.Accumulate:
+		return s.move(op.Args[0].Type) + 3*s.sweep(op.Var().Type) // load, add, store
+	case ir.DynamicUpdate:
+		return s.launch() + s.move(op.Args[1].Type)
+	case ir.Gather:
+		return s.launch() + s.move(op.Result().Type) + s.lookUp(op.Args[1].Type)
+	case ir.Scatter:
+		return s.launch() + s.move(op.Args[2].Type) + s.lookUp(op.Args[1].Type) + 3*s.sweep(op.Args[2].Type)
+	case ir.Reduce:
+		return s.reduceCycles(op.Args[0].Type)
+	case ir.Softmax, ir.LogSoftmax, ir.Normalize:
+		// Two statistics of each row, each followed by a map over it.
+		x := op.Args[0].Type
+		return 2*(s.reduceCycles(x)+s.launch()) + (2*mapTraffic+instructions(op.Kind))*s.sweep(x)
+	case ir.Pool:
+		return s.move(op.Args[0].Type) + 2*windowLen(op)*s.sweep(op.Result().Type)
+	case ir.PoolGrad:
+		return s.move(op.Args[0].Type) + 4*windowLen(op)*s.sweep(op.Args[1].Type)
+	case ir.ArgSort:
+		// A bitonic network: each of its stages exchanges and compares keys and indices.
+		x := op.Args[0].Type
+		depth := math.Ceil(math.Log2(float64(max(2, x.Dim(ir.AttrAxis.Of(op.Attrs))))))
+		return depth * (depth + 1) / 2 * (s.move(x) + 4*s.sweep(op.Result().Type))
+	}
+	return s.move(op.Result().Type)
+}
+
+// isFree reports whether Poplar has no work to do for op. Most rearranging ops
+// are views there, which their users gather from as part of their own exchange.
+func isFree(op *ir.Op) bool {
+	switch op.Kind {
+	case ir.Const, ir.Keep, ir.Clock, ir.ReplicaIndex,
+		ir.Reshape, ir.Broadcast, ir.Slice, ir.Reverse, ir.Concat, ir.Pad:
+		return true
+	case ir.Transpose: // exchange moves runs of elements, so only a new innermost axis is work
+		perm := ir.AttrPerm.Of(op.Attrs)
+		return len(perm) == 0 || perm[len(perm)-1] == len(perm)-1
+	case ir.Read:
+		return op.Row() == nil
+	case ir.Write: // the op that makes the value puts it there
+		def := op.Args[0].Base().Def
+		return op.Row() == nil && def != nil && def.Kind.Is(ir.Elementwise|ir.Transfers)
+	}
+	return false
+}
+
+// mapTraffic is the instructions, besides its arithmetic, that a map spends on each vector.
+const mapTraffic = 2
+
+// mapCycles prices an elementwise op. A chain of them is one map, which starts
+// once and keeps its intermediate values in registers.
+func (s tileSet) mapCycles(op *ir.Op) float64 {
+	out := op.Result().Type
+	cycles := instructions(op.Kind) * max(s.sweep(out), s.sweep(op.Args[0].Type))
+	for _, arg := range op.Args {
+		if arg.Type.Len() == out.Len() && !fusesInto(arg, op) {
+			cycles += s.fetch(arg.Type) + s.sweep(arg.Type)
+		}
+	}
+	if startsMap(op) {
+		cycles += s.launch() + mapTraffic*s.sweep(out)
+	}
+	return cycles
+}
+
+func startsMap(op *ir.Op) bool {
+	for _, arg := range op.Args {
+		if fusesInto(arg, op) {
+			return false
+		}
+	}
+	return true
+}
+
+// fusesInto reports whether arg can be computed in the same map as its user op.
+// A map is one pass over one shape, and one side of the loss.
+func fusesInto(arg *ir.Value, op *ir.Op) bool {
+	def := arg.Base().Def
+	return def != nil && def.Kind.Is(ir.Elementwise) && arg.Type.Len() == op.Result().Type.Len() &&
+		(def.Notes == op.Notes || ir.NoteBackward.Of(def.Notes) == ir.NoteBackward.Of(op.Notes) &&
+			ir.NoteRecomputed.Of(def.Notes) == ir.NoteRecomputed.Of(op.Notes))
+}
+
+// instructions returns the cycles of arithmetic that an op spends on one vector.
+func instructions(kind ir.Kind) float64 {
+	switch kind {
+	case ir.Div, ir.Sqrt, ir.Exp, ir.Log, ir.Tanh, ir.Sigmoid, ir.Softmax, ir.LogSoftmax, ir.Normalize:
+		return 4 // the hardware has these, but not at full width
+	case ir.Erf, ir.Gelu, ir.Expm1, ir.Log1p, ir.Pow:
+		return 12 // a short polynomial around one of those
+	case ir.Sin, ir.Cos, ir.Atan2, ir.Rem:
+		return 40 // a library routine for each element
+	}
+	return 1
+}
+
+// reduceCycles prices a reduction: each tile folds its part, then the parts are folded.
+func (s tileSet) reduceCycles(x *ir.Type) float64 { return 2*s.launch() + 2*s.sweep(x) }
+
+// lookUp is the time for tiles to find which of the indices are theirs. The
+// table is split by rows and by columns, so each tile sees a part of them.
+func (s tileSet) lookUp(index *ir.Type) float64 {
+	const cyclesPerIndex = 12
+	return cyclesPerIndex * float64(index.Len()) / math.Sqrt(s.tiles)
+}
+
+func windowLen(op *ir.Op) float64 { return float64(tensor.Count(ir.AttrWindow.Of(op.Attrs))) }

@@ -1,0 +1,65 @@
+package target
+
+import "github.com/passmgr/passmgr/core/ir"
+
+// This file prices ops that move data between tile sets, IPUs, replicas and the host.
+
+// copyCycles prices a copy. All links and exchanges work at once, so the busiest decides.
+func (t Target) copyCycles(op *ir.Op) float64 {
+	type port struct {
+		place     ir.Place
+		link, out bool
+	}
+	busy, longest, sync := map[port]float64{}, 0.0, t.Chip.SyncCycles
+	use := func(p port, cycles float64) {
+		busy[p] += cycles
+		longest = max(longest, busy[p])
+	}
+	for i, from := range op.Args {
+		to := op.Results[i]
+		use(port{from.Place, false, true}, t.on(from.Place).fetch(from.Type))
+		use(port{to.Place, false, false}, t.on(to.Place).fetch(to.Type))
+		if from.Place.IPU != to.Place.IPU {
+			cycles := float64(from.Type.Size()) / t.Chip.LinkBandwidth * t.Chip.ClockHz
+			use(port{ir.Place{IPU: from.Place.IPU}, true, true}, cycles)
+			use(port{ir.Place{IPU: to.Place.IPU}, true, false}, cycles)
+			sync = t.Chip.LinkSyncSeconds * t.Chip.ClockHz
+		}
+	}
+	return sync + longest
+}
+
+// collectiveCycles prices a collective on a ring of replicas, where each step
+// passes one shard to the next replica.
+func (t Target) collectiveCycles(op *ir.Op) float64 {
+	replicas := float64(ir.AttrReplicas.Of(op.Attrs))
+	steps, shard := replicas-1, float64(op.Args[0].Type.Size())/replicas
+	switch op.Kind {
+	case ir.AllReduce:
+		steps *= 2
+	case ir.AllGather:
+		shard *= replicas
+	}
+	seconds := steps * (t.Chip.LinkSyncSeconds + shard/t.Chip.LinkBandwidth)
+	return seconds*t.Chip.ClockHz + t.on(op.Place()).move(op.Result().Type)
+}
+
+// transferCycles prices one exchange segment or lone transfer: a host sync,
+// then the transfers of each IPU in turn, and of different IPUs at once.
+func (t Target) transferCycles(op *ir.Op) float64 {
+	busy, longest := map[int]float64{}, 0.0
+	for _, transfer := range op.Transfers() {
+		bytes, bandwidth := float64(transfer.Size()), t.Chip.RemoteBandwidth
+		switch symbol := transfer.Symbol.(type) {
+		case *ir.Stream:
+			bandwidth = t.Chip.HostBandwidth
+		case *ir.Func:
+			for _, size := range t.FuncCode(symbol) {
+				bytes += float64(size)
+			}
+		}
+		busy[transfer.Place.IPU] += bytes / bandwidth
+		longest = max(longest, busy[transfer.Place.IPU])
+	}
+	return (t.Chip.HostSyncSeconds + longest) * t.Chip.ClockHz
+}

@@ -1,0 +1,210 @@
+package target
+
+import (
+	"slices"
+
+	"github.com/passmgr/passmgr/core/ir"
+)
+
+// Activity is what tiles spend time on.
+type Activity string
+
+// The activities.
+const (
+	Compute  Activity = "compute"
+	Exchange Activity = "exchange" // copies and collectives
+	Host     Activity = "host"     // transfers to or from the host or remote memory
+	Skipped  Activity = "repeat"   // a stretch that [Timeline.Trace] does not go into
+)
+
+// Timeline estimates when a module's ops run on one replica.
+//
+// Each place has a clock, and runs its ops in order. An op that spans places
+// starts when all of them are ready, and a copy between IPUs waits for every
+// IPU. A Timeline must not outlive a change to the module, and is not safe for
+// concurrent use, though the [Clocks] that it starts are independent.
+type Timeline struct {
+	target   Target
+	lanes    int
+	passages map[passageKey]passage
+}
+
+type passageKey struct {
+	f  *ir.Func
+	io ioMode
+}
+
+// ioMode is a supposition about transfers on IO tiles, for telling how much of them is hidden.
+type ioMode int
+
+const (
+	ioAsPlanned ioMode = iota
+	ioBlocking         // they stop the compute tiles too
+	ioInstant          // they take no time
+)
+
+// NewTimeline returns the timeline of m on t.
+func NewTimeline(m *ir.Module, t Target) *Timeline {
+	ipus := max(1, t.IPUs)
+	see := func(values []*ir.Value) {
+		for _, v := range values {
+			ipus = max(ipus, v.Place.IPU+1)
+		}
+	}
+	for _, f := range m.Funcs {
+		see(f.Params)
+		for _, op := range f.Ops {
+			see(op.Results)
+		}
+	}
+	return &Timeline{target: t, lanes: 2 * ipus, passages: map[passageKey]passage{}}
+}
+
+func laneOf(place ir.Place) int {
+	if place.IO {
+		return 2*place.IPU + 1
+	}
+	return 2 * place.IPU
+}
+
+func placeOf(lane int) ir.Place { return ir.Place{IPU: lane / 2, IO: lane%2 == 1} }
+
+// lanesOf returns the lanes that an op which calls nothing occupies, reusing buffer.
+func (tl *Timeline) lanesOf(op *ir.Op, buffer []term) []term {
+	lanes := append(buffer[:0], term{lane: laneOf(op.Place())})
+	if op.Kind.Is(ir.Transfers) {
+		for _, t := range op.Transfers() {
+			lanes = append(lanes, term{lane: laneOf(t.Place)})
+		}
+	} else if op.Kind == ir.Copy {
+		crosses := false
+		for i, from := range op.Args {
+			to := op.Results[i]
+			lanes = append(lanes, term{lane: laneOf(from.Place)}, term{lane: laneOf(to.Place)})
+			crosses = crosses || from.Place.IPU != to.Place.IPU
+		}
+		for lane := 0; crosses && lane < tl.lanes; lane += 2 {
+			lanes = append(lanes, term{lane: lane})
+		}
+	}
+	slices.SortFunc(lanes, func(a, b term) int { return a.lane - b.lane })
+	return slices.Compact(lanes)
+}
+
+// passageOf returns what one call of f does to the clocks.
+func (tl *Timeline) passageOf(f *ir.Func, io ioMode) passage {
+	if p, ok := tl.passages[passageKey{f, io}]; ok {
+		return p
+	}
+	p := unchanged(tl.lanes)
+	var lanes []term
+	for _, op := range f.Ops {
+		if callee := op.Callee(); callee != nil {
+			p = p.thenRepeat(tl.passageOf(callee, io), trips(op))
+			continue
+		}
+		cycles, activity := tl.target.cost(op)
+		lanes = tl.lanesOf(op, lanes)
+		if onIOTiles := activity == Host && op.Place().IO; onIOTiles && io == ioInstant {
+			cycles = 0
+		} else if onIOTiles && io == ioBlocking {
+			for _, t := range lanes {
+				lanes = append(lanes, term{lane: t.lane &^ 1})
+			}
+		}
+		p.work(lanes, cycles)
+	}
+	tl.passages[passageKey{f, io}] = p
+	return p
+}
+
+func (tl *Timeline) cycles(f *ir.Func, io ioMode) float64 {
+	return atZero(tl.lanes).then(tl.passageOf(f, io)).end()
+}
+
+// Estimate is the time of one call of a function.
+type Estimate struct {
+	Cycles    int64
+	HostSyncs int64 // exchange segments and lone transfers
+	// OverlappedIO is the share of the time that transfers on IO tiles would
+	// add, were everything to wait for them, that is hidden behind other work.
+	OverlappedIO float64
+	// Loads holds the cycles that each place spends on each activity. The rest is idle.
+	Loads map[ir.Place]Load
+	// Runs says how many times each function runs.
+	Runs map[*ir.Func]int64
+}
+
+// Load is the cycles that one place is in use.
+type Load struct{ Compute, Exchange, Host int64 }
+
+// Estimate returns the time of one call of f. It takes time linear in the size
+// of the program, however many trips its loops make.
+func (tl *Timeline) Estimate(f *ir.Func) Estimate {
+	cycles := tl.cycles(f, ioAsPlanned)
+	e := Estimate{Cycles: whole(cycles), Loads: map[ir.Place]Load{}, Runs: map[*ir.Func]int64{}}
+	loads := make([]struct{ compute, exchange, host float64 }, tl.lanes)
+	syncs := 0.0
+	var lanes []term
+	order, runs := countRuns(f)
+	for _, g := range order {
+		e.Runs[g] = whole(runs[g])
+		for _, op := range g.Ops {
+			if op.Kind.Is(ir.Calls) {
+				continue
+			}
+			cycles, activity := tl.target.cost(op)
+			if activity == Host {
+				syncs += runs[g]
+			}
+			lanes = tl.lanesOf(op, lanes)
+			for _, t := range lanes {
+				switch load := &loads[t.lane]; activity {
+				case Host:
+					load.host += cycles * runs[g]
+				case Exchange:
+					load.exchange += cycles * runs[g]
+				default:
+					load.compute += cycles * runs[g]
+				}
+			}
+		}
+	}
+	e.HostSyncs = whole(syncs)
+	for lane, load := range loads {
+		e.Loads[placeOf(lane)] = Load{whole(load.compute), whole(load.exchange), whole(load.host)}
+	}
+	if tl.target.IOTiles > 0 {
+		if blocking, instant := tl.cycles(f, ioBlocking), tl.cycles(f, ioInstant); blocking > instant {
+			e.OverlappedIO = (blocking - cycles) / (blocking - instant)
+		}
+	}
+	return e
+}
+
+// countRuns returns f and all that it calls, callers first, and how often each runs.
+func countRuns(f *ir.Func) (order []*ir.Func, runs map[*ir.Func]float64) {
+	runs = map[*ir.Func]float64{}
+	var visit func(*ir.Func)
+	visit = func(g *ir.Func) {
+		if _, seen := runs[g]; seen || g == nil {
+			return
+		}
+		runs[g] = 0
+		for _, op := range g.Ops {
+			visit(op.Callee())
+		}
+		order = append(order, g)
+	}
+	visit(f)
+	slices.Reverse(order)
+	runs[f] = 1
+	for _, g := range order {
+		for _, op := range g.Ops {
+			if callee := op.Callee(); callee != nil {
+				runs[callee] = min(runs[callee]+runs[g]*float64(trips(op)), 1<<62)
+			}
+		}
+	}
+	return order, runs
+}
