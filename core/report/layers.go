@@ -1,0 +1,177 @@
+package report
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"github.com/passmgr/passmgr/core/ir"
+	"github.com/passmgr/passmgr/core/memory"
+	"github.com/passmgr/passmgr/core/target"
+)
+
+// noLayer stands for the layer of what has no module path.
+const noLayer = "(no layer)"
+
+// layerOf shortens a module path to the unit that people split models by: up to
+// its first number, as in "encoder.layer.3", or else to its first two parts.
+func layerOf(path string) string {
+	short, at := path, 0
+	for i := 0; at < len(path); i++ {
+		part, _, _ := strings.Cut(path[at:], ".")
+		at += len(part) + 1
+		if part != "" && strings.Trim(part, "0123456789") == "" {
+			return path[:at-1]
+		}
+		if i == 1 {
+			short = path[:at-1]
+		}
+	}
+	return cmp.Or(short, noLayer)
+}
+
+// findVarLayers gives each variable the layer of its owner, or of the first op to use it.
+func findVarLayers(m *ir.Module) map[*ir.Var]string {
+	paths := make(map[*ir.Var]string, len(m.Vars))
+	use := func(v *ir.Var, op *ir.Op) {
+		if v != nil && paths[v] == "" {
+			paths[v] = op.Layer()
+		}
+	}
+	for _, f := range m.Funcs {
+		for _, op := range f.Ops {
+			for _, arg := range op.Args {
+				if def := arg.Base().Def; def != nil && len(def.Refs) == 1 && op.Kind.Is(ir.Pure) {
+					use(def.Var(), op)
+				}
+			}
+		}
+	}
+	for _, f := range m.Funcs {
+		for _, op := range f.Ops {
+			use(op.Var(), op)
+		}
+	}
+	byName := make(map[string]*ir.Var, len(m.Vars))
+	for _, v := range m.Vars {
+		byName[v.Name] = v
+	}
+	layers := make(map[*ir.Var]string, len(m.Vars))
+	for _, v := range m.Vars {
+		layers[v] = layerOf(cmp.Or(paths[byName[ir.NoteOwner.Of(v.Notes)]], paths[v]))
+	}
+	return layers
+}
+
+// addLayers lists each IPU's layers, in the order of their first ops.
+func (r *Report) addLayers(e target.Estimate) {
+	type key struct {
+		ipu  int
+		name string
+	}
+	index := map[key]int{}
+	layer := func(ipu int, name string) *Layer {
+		u := &r.IPUs[ipu]
+		i, ok := index[key{ipu, name}]
+		if !ok {
+			i, u.Layers = len(u.Layers), append(u.Layers, Layer{Name: name})
+			index[key{ipu, name}] = i
+		}
+		return &u.Layers[i]
+	}
+	for i := range r.IPUs {
+		r.IPUs[i].Layers = []Layer{}
+	}
+	for _, f := range r.module.Funcs {
+		for _, op := range f.Ops {
+			if e.Runs[f] == 0 || op.Kind.Is(ir.Calls|ir.Transfers|ir.Collective) || op.Kind == ir.Copy {
+				continue
+			}
+			if cycles := r.Target.Cycles(op); cycles > 0 {
+				layer(op.Place().IPU, layerOf(op.Layer())).Cycles += cycles * e.Runs[f]
+			}
+		}
+	}
+	for _, v := range r.module.Vars {
+		if !v.Remote && (v.Class == ir.Weight || v.Class == ir.Constant) {
+			layer(v.Place.IPU, r.varLayers[v]).WeightBytes += int64(v.Type.Size())
+		}
+	}
+}
+
+// A holding is the memory of one kind that one layer holds at some moment.
+type holding struct {
+	Layer   string `json:"layer"`
+	Kind    string `json:"kind"`
+	Bytes   int64  `json:"bytes"`
+	Largest string `json:"largest,omitempty"` // describes its largest tensor
+
+	tensors int
+	largest memory.Buffer
+}
+
+// holdings groups live buffers by layer and kind, and returns the n largest groups.
+func (r *Report) holdings(live []memory.Buffer, n int) []holding {
+	type key struct {
+		layer string
+		kind  memory.Kind
+	}
+	var all []holding
+	index := map[key]int{}
+	for _, b := range live {
+		k := key{r.layerOfBuffer(b), b.Kind}
+		i, ok := index[k]
+		if !ok {
+			i, all = len(all), append(all, holding{Layer: k.layer, Kind: b.Kind.String()})
+			index[k] = i
+		}
+		h := &all[i]
+		if h.Bytes, h.tensors = h.Bytes+b.Bytes, h.tensors+1; b.Bytes > h.largest.Bytes {
+			h.largest = b
+		}
+	}
+	all = slices.DeleteFunc(all, func(h holding) bool { return h.Bytes == 0 })
+	slices.SortStableFunc(all, func(a, b holding) int { return cmp.Compare(b.Bytes, a.Bytes) })
+	all = all[:min(n, len(all))]
+	for i := range all {
+		all[i].Largest = describe(all[i].largest)
+	}
+	return all
+}
+
+func (r *Report) layerOfBuffer(b memory.Buffer) string {
+	switch {
+	case b.Var != nil:
+		return r.varLayers[b.Var]
+	case b.Value == nil:
+		return "(all layers)"
+	case b.Value.Def == nil:
+		return noLayer
+	case b.Value.Def.Var() != nil:
+		return r.varLayers[b.Value.Def.Var()]
+	}
+	// The result of a call belongs to the op that makes it there.
+	v := b.Value
+	for v.Def.Layer() == "" && v.Def.Callee() != nil {
+		inner := v.Def.Callee().Results[slices.Index(v.Def.Results, v)]
+		if inner.Def == nil {
+			break
+		}
+		v = inner
+	}
+	return layerOf(v.Def.Layer())
+}
+
+func describe(b memory.Buffer) string {
+	switch {
+	case b.Var != nil:
+		return b.Var.Name + " " + b.Var.Type.String()
+	case b.Value == nil:
+		return ""
+	case b.Pad:
+		return "landing pad " + b.Value.Type.String()
+	case b.Value.Name == "" && b.Value.Def != nil:
+		return b.Value.Def.Kind.String() + " " + b.Value.Type.String()
+	}
+	return b.Value.Name + " " + b.Value.Type.String()
+}

@@ -1,0 +1,156 @@
+package report
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+
+	"github.com/passmgr/passmgr/core/diag"
+	"github.com/passmgr/passmgr/core/ir"
+	"github.com/passmgr/passmgr/core/memory"
+	"github.com/passmgr/passmgr/core/target"
+)
+
+// The names of a report's files.
+const (
+	JSONFile  = "report.json"
+	HTMLFile  = "report.html"
+	TraceFile = "trace.json"
+)
+
+// Report is the figures of a program, with what is needed to explain them. Its
+// caller may fill in Model, Advice, Losses and RunSeconds.
+type Report struct {
+	Figures
+
+	module    *ir.Module
+	main      *ir.Func
+	plan      *memory.Plan
+	timeline  *target.Timeline
+	varLayers map[*ir.Var]string
+}
+
+// New estimates the memory and time of m, a module with a main entry point,
+// which must not change afterwards. It needs no data and no weight values.
+func New(ctx context.Context, m *ir.Module, t target.Target, passes []Pass) (*Report, error) {
+	main := m.Entry(ir.EntryMain)
+	if main == nil {
+		return nil, diag.Input("the module has no entry point %q to report on", ir.EntryMain).Hint(`run the pass "programs" first`)
+	}
+	plan, err := memory.NewPlan(ctx, m, t)
+	if err != nil {
+		return nil, err
+	}
+	r := &Report{module: m, main: main, plan: plan, timeline: target.NewTimeline(m, t), varLayers: findVarLayers(m)}
+	r.Figures = Figures{Format: Format, Estimated: true, Fits: plan.Fits(), System: t.String(), Target: t, Passes: append([]Pass{}, passes...)}
+	for i := range r.Passes {
+		if r.Passes[i].Stats == nil {
+			r.Passes[i].Stats = map[string]any{}
+		}
+	}
+	estimate := r.timeline.Estimate(main)
+	r.addMemory()
+	r.addTime(estimate)
+	r.addLayers(estimate)
+	r.Bottleneck = r.findBottleneck()
+	return r, ctx.Err()
+}
+
+func (r *Report) addMemory() {
+	places := r.plan.Places()
+	r.IPUs = make([]IPU, places[len(places)-1].IPU+1)
+	for _, place := range places {
+		u, usage := &r.IPUs[place.IPU], r.plan.Usage(place)
+		u.CapacityBytes += usage.Capacity
+		u.PeakBytes += usage.Peak
+		u.WeightBytes += usage.Parts[memory.Weights]
+		u.StateBytes += usage.Parts[memory.State]
+		u.StashBytes += usage.Parts[memory.Stash]
+		u.ActivationBytes += usage.Parts[memory.Activations]
+		u.CodeBytes += usage.Parts[memory.Code]
+		if place.IO {
+			u.IOCapacityBytes, u.IOPeakBytes = usage.Capacity, usage.Peak
+		}
+	}
+	for _, v := range r.module.Vars {
+		if v.Remote && v.Place.IPU < len(r.IPUs) {
+			r.IPUs[v.Place.IPU].RemoteBytes += int64(v.Type.Size())
+		}
+	}
+}
+
+func (r *Report) addTime(e target.Estimate) {
+	batch := r.module.Batch
+	step := Step{Cycles: e.Cycles, HostSyncs: e.HostSyncs, OverlappedIOShare: e.OverlappedIO}
+	step.SamplesPerUpdate = int64(max(batch.Micro, 1)) * int64(batch.Accumulation) * int64(batch.Replicas)
+	step.Samples = step.SamplesPerUpdate * int64(max(batch.Steps, 1))
+	step.SamplesPerSecond = float64(step.Samples) / r.Target.Chip.Seconds(max(e.Cycles, 1))
+	for i := range r.IPUs {
+		u, load := &r.IPUs[i], e.Loads[ir.Place{IPU: i}]
+		u.BusyCycles, u.ExchangeCycles, u.HostCycles = load.Compute, load.Exchange, load.Host
+		u.IdleCycles = max(0, e.Cycles-load.Compute-load.Exchange-load.Host)
+		step.IdleShare += ratio(u.IdleCycles, e.Cycles) / float64(len(r.IPUs))
+	}
+	r.Step = step
+}
+
+// findBottleneck names what the busiest IPU spends most on besides computing, if that is much.
+func (r *Report) findBottleneck() string {
+	if !r.Fits {
+		place, usage := r.fullestPlace()
+		return fmt.Sprintf("Memory: %s needs %s more than its %s, and most of it is %v.",
+			placeName(place), Bytes(usage.Peak-usage.Capacity), Bytes(usage.Capacity), largestKind(usage.Parts))
+	}
+	u := slices.MinFunc(r.IPUs, func(a, b IPU) int { return cmp.Compare(a.IdleCycles, b.IdleCycles) })
+	ipu := slices.IndexFunc(r.IPUs, func(other IPU) bool { return other.IdleCycles == u.IdleCycles })
+	share := func(cycles int64) string { return Percent(ratio(cycles, r.Step.Cycles)) }
+	lightest := slices.MinFunc(r.IPUs, func(a, b IPU) int { return cmp.Compare(a.BusyCycles, b.BusyCycles) })
+
+	switch worst := max(u.HostCycles, u.ExchangeCycles, u.IdleCycles); {
+	case 3*worst <= u.BusyCycles && 4*lightest.BusyCycles < 3*u.BusyCycles:
+		return fmt.Sprintf("Balance: IPU %d computes for %s of the step, but another for only %s.", ipu, share(u.BusyCycles), share(lightest.BusyCycles))
+	case 3*worst <= u.BusyCycles:
+		return fmt.Sprintf("Compute: IPU %d computes for %s of the step.", ipu, share(u.BusyCycles))
+	case worst == u.HostCycles:
+		return fmt.Sprintf("Host IO: IPU %d waits on transfers for %s of the step, in %d host syncs.", ipu, share(worst), r.Step.HostSyncs)
+	case worst == u.ExchangeCycles:
+		return fmt.Sprintf("Exchange: IPU %d spends %s of the step on copies and collectives.", ipu, share(worst))
+	case len(r.IPUs) == 1:
+		return fmt.Sprintf("Host IO: the compute tiles wait for the IO tiles for %s of the step.", share(worst))
+	default:
+		return fmt.Sprintf("Waiting: even the busiest IPU, %d, is idle for %s of the step.", ipu, share(worst))
+	}
+}
+
+func largestKind(parts memory.Parts) memory.Kind {
+	return memory.Kind(slices.Index(parts[:], slices.Max(parts[:])))
+}
+
+func (r *Report) fullestPlace() (fullest ir.Place, most memory.Usage) {
+	for i, place := range r.plan.Places() {
+		if usage := r.plan.Usage(place); i == 0 || ratio(usage.Peak, usage.Capacity) > ratio(most.Peak, most.Capacity) {
+			fullest, most = place, usage
+		}
+	}
+	return fullest, most
+}
+
+// Files returns the content of each of the report's files, by name.
+func (r *Report) Files() (map[string][]byte, error) {
+	figures, err := json.MarshalIndent(r.Figures, "", "  ")
+	if err != nil {
+		return nil, err
+	}
+	spans := r.findSpans()
+	page, err := r.page(spans)
+	if err != nil {
+		return nil, err
+	}
+	trace, err := r.trace(spans)
+	if err != nil {
+		return nil, err
+	}
+	return map[string][]byte{JSONFile: append(figures, '\n'), HTMLFile: page, TraceFile: trace}, nil
+}

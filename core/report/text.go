@@ -1,0 +1,150 @@
+package report
+
+import (
+	"fmt"
+	"io"
+	"math"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+	"unicode"
+
+	"github.com/passmgr/passmgr/core/diag"
+	"github.com/passmgr/passmgr/core/ir"
+	"github.com/passmgr/passmgr/core/memory"
+)
+
+// Bytes writes a size for people, in powers of 1000.
+func Bytes(n int64) string {
+	size := float64(n)
+	for _, unit := range []string{"B", "kB", "MB", "GB"} {
+		if math.Abs(size) < 999.5 {
+			return Count(size) + " " + unit
+		}
+		size /= 1000
+	}
+	return Count(size) + " TB"
+}
+
+// Count writes a number for people: three digits if it is small, and all with separators if not.
+func Count(x float64) string {
+	if math.Abs(x) < 999.5 {
+		return strconv.FormatFloat(x, 'g', 3, 64)
+	}
+	s := strconv.FormatFloat(math.Abs(x), 'f', 0, 64)
+	for i := len(s) - 3; i > 0; i -= 3 {
+		s = s[:i] + "," + s[i:]
+	}
+	if x < 0 {
+		return "-" + s
+	}
+	return s
+}
+
+// Percent writes a share for people.
+func Percent(share float64) string { return fmt.Sprintf("%.0f%%", 100*share) }
+
+func placeName(place ir.Place) string {
+	if place.IO {
+		return fmt.Sprintf("IPU %d's IO tile set", place.IPU)
+	}
+	return fmt.Sprintf("IPU %d", place.IPU)
+}
+
+// printable keeps a name from the model from moving the terminal's cursor or breaking a table.
+func printable(name string) string {
+	return strings.Map(func(r rune) rune {
+		if !unicode.IsPrint(r) {
+			return unicode.ReplacementChar
+		}
+		return r
+	}, name)
+}
+
+// Summary writes the report in a few lines: each pass, each IPU, and the throughput.
+func (f *Figures) Summary(w io.Writer) error {
+	var s strings.Builder
+	table := tabwriter.NewWriter(&s, 0, 0, 2, ' ', tabwriter.AlignRight)
+	width := len("pass")
+	for _, p := range f.Passes {
+		width = max(width, len(p.Name))
+	}
+	fmt.Fprintf(&s, "%-*s  %9s  %9s\n", width, "pass", "time", "ops")
+	for _, p := range f.Passes {
+		fmt.Fprintf(&s, "%-*s  %6.1f ms  %9s\n", width, p.Name, 1000*p.Seconds, Count(float64(p.Ops)))
+	}
+
+	fmt.Fprintf(&s, "\nEstimates for %s\n", f.System)
+	fmt.Fprintln(table, "IPU\tpeak\tfull\tweights\tstate\tstash\tactivations\tcode\tcompute\texchange\thost IO\tidle\t")
+	for i, u := range f.IPUs {
+		fmt.Fprintf(table, "%d\t%s\t%s\t", i, Bytes(u.PeakBytes), Percent(u.Fullness()))
+		for _, bytes := range []int64{u.WeightBytes, u.StateBytes, u.StashBytes, u.ActivationBytes, u.CodeBytes} {
+			fmt.Fprintf(table, "%s\t", Bytes(bytes))
+		}
+		for _, cycles := range []int64{u.BusyCycles, u.ExchangeCycles, u.HostCycles, u.IdleCycles} {
+			fmt.Fprintf(table, "%s\t", Percent(ratio(cycles, f.Step.Cycles)))
+		}
+		fmt.Fprintln(table)
+	}
+	table.Flush()
+
+	verdict := "Fits. About %s samples/s"
+	if !f.Fits {
+		verdict = "Does not fit. If it did: about %s samples/s"
+	}
+	fmt.Fprintf(&s, "\n"+verdict+", with %s host syncs in a step of %s samples",
+		Count(f.Step.SamplesPerSecond), Count(float64(f.Step.HostSyncs)), Count(float64(f.Step.Samples)))
+	if f.Target.IOTiles > 0 {
+		fmt.Fprintf(&s, " and %s of IO overlapped", Percent(f.Step.OverlappedIOShare))
+	}
+	fmt.Fprintf(&s, ".\n%s\n", f.Bottleneck)
+	_, err := io.WriteString(w, s.String())
+	return err
+}
+
+// Overflow returns nil if the program fits. Otherwise it returns an error of
+// kind [diag.DoesNotFit] that says where, by how much, at which op and because
+// of which tensors, with r.Advice as its hints.
+func (r *Report) Overflow() error {
+	if r.Fits {
+		return nil
+	}
+	place, usage := r.fullestPlace()
+	peak := r.plan.Peak(place)
+	var s strings.Builder
+	fmt.Fprintf(&s, "the model does not fit: %s needs an estimated %s, which is %s more than its %s",
+		placeName(place), Bytes(usage.Peak), Bytes(usage.Peak-usage.Capacity), Bytes(usage.Capacity))
+	for _, other := range r.plan.Places() {
+		if u := r.plan.Usage(other); other != place && u.Peak > u.Capacity {
+			fmt.Fprintf(&s, "\n  also over: %s, by %s", placeName(other), Bytes(u.Peak-u.Capacity))
+		}
+	}
+	if op := peak.Op(); op != nil {
+		fmt.Fprintf(&s, "\n  fullest at: %s", printable(op.String()))
+	}
+	var parts []string
+	for kind, bytes := range usage.Parts {
+		if bytes > 0 {
+			parts = append(parts, fmt.Sprintf("%v %s", memory.Kind(kind), Bytes(bytes)))
+		}
+	}
+	fmt.Fprintf(&s, "\n  holding: %s\n  most of it in:", strings.Join(parts, ", "))
+	table := tabwriter.NewWriter(&s, 0, 0, 2, ' ', 0)
+	for _, h := range r.holdings(r.plan.Live(place, peak), 8) {
+		fmt.Fprintf(table, "\n    %8s\t%s\t%s", Bytes(h.Bytes), h.Kind, printable(h.Layer))
+		if fmt.Fprintf(table, "\t%s", printable(h.Largest)); h.Largest != "" && h.tensors > 1 {
+			fmt.Fprintf(table, " and %d more", h.tensors-1)
+		}
+	}
+	table.Flush()
+
+	err := diag.New(diag.DoesNotFit, "%s", s.String())
+	for _, a := range r.Advice {
+		outcome := "fits"
+		if !a.Fits {
+			outcome = "still too large"
+		}
+		err.Hint("%s: %s, with the fullest IPU at %s and %s samples/s", a.Change, outcome, Percent(a.Fullness), Count(a.SamplesPerSecond))
+	}
+	return err.Hint("passmgr fit searches for the fastest settings that fit; --ignore-memory goes on regardless")
+}
