@@ -1,0 +1,152 @@
+package report_test
+
+import (
+	"encoding/json"
+	"math"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/passmgr/passmgr/core/diag"
+	"github.com/passmgr/passmgr/core/ir"
+	"github.com/passmgr/passmgr/core/report"
+	"github.com/passmgr/passmgr/core/target"
+	"github.com/passmgr/passmgr/core/tensor"
+)
+
+// markup is a name that would take over the page if it were ever parsed.
+const markup = `</script><img src=x id=planted>@SCRIPT@`
+
+// twoLayers reports on a loop of 100 micro-batches of 8 samples, through a
+// layer with a 1 MB weight on IPU 0 and one with a 4 MB weight on IPU 1.
+func twoLayers(t *testing.T, tileBytes int64) *report.Report {
+	m := ir.NewModule()
+	m.Batch.Micro, m.Batch.Steps, m.Batch.Replicas = 8, 100, 2
+	b := ir.NewBuilder(m, m.AddFunc("step", ir.RoleNone))
+	x := b.Load(m.AddInput("x", ir.TypeOf(tensor.F32, 8, 500)))
+	for ipu, layer := range []string{markup, "net.block.1.dense"} {
+		b.Origin.Node = &ir.Node{Name: "node", Layer: layer}
+		w := m.AddVar(layer+".w", ir.Weight, ir.TypeOf(tensor.F32, 500, 500+1500*ipu))
+		w.Place.IPU = ipu
+		x = b.MatMul(b.Copy(x, w.Place), b.Read(w))
+	}
+	b.Keep(x)
+	main := ir.NewBuilder(m, m.AddFunc("main", ir.RoleNone))
+	main.Repeat(100, b.Func)
+	m.Entries = []ir.Entry{{Name: ir.EntryMain, Func: main.Func}}
+	require.NoError(t, m.Verify())
+
+	tgt := target.Default()
+	tgt.IPUs, tgt.Replicas, tgt.Chip.TileBytes = 2, 2, tileBytes
+	r, err := report.New(t.Context(), m, tgt, []report.Pass{{Name: "partition", Ops: 9, Remarks: []string{markup}}})
+	require.NoError(t, err)
+	return r
+}
+
+func files(t *testing.T, r *report.Report) map[string][]byte {
+	files, err := r.Files()
+	require.NoError(t, err)
+	return files
+}
+
+func TestFiguresAddUp(t *testing.T) {
+	r := twoLayers(t, 600_000)
+	assert.NoError(t, r.Overflow())
+	assert.Equal(t, []int64{1600, 16, 100}, []int64{r.Step.Samples, r.Step.SamplesPerUpdate, r.Step.HostSyncs})
+	assert.InEpsilon(t, 1600*1.33e9/float64(r.Step.Cycles), r.Step.SamplesPerSecond, 1e-9)
+	assert.Contains(t, r.Bottleneck, "Host IO: IPU 0")
+	for i, u := range r.IPUs {
+		assert.EqualValues(t, 1e6+3e6*i, u.WeightBytes)
+		assert.Equal(t, u.PeakBytes, u.WeightBytes+u.StateBytes+u.StashBytes+u.ActivationBytes+u.CodeBytes)
+		assert.Equal(t, r.Step.Cycles, u.BusyCycles+u.ExchangeCycles+u.HostCycles+u.IdleCycles)
+	}
+	assert.Equal(t, []report.Layer{{Name: "net.block.1", WeightBytes: 4e6, Cycles: r.IPUs[1].BusyCycles}}, r.IPUs[1].Layers)
+}
+
+func TestOverflowSaysWhereAndWhat(t *testing.T) {
+	r := twoLayers(t, 4000)
+	r.Advice = []report.Advice{{Change: "set ipus = 4", Fits: true, Fullness: 0.5, SamplesPerSecond: 1234}}
+	err := r.Overflow()
+	assert.Equal(t, diag.DoesNotFit, diag.From(err).Kind)
+	for _, want := range []string{
+		"IPU 1 needs", report.Bytes(r.IPUs[1].PeakBytes-r.IPUs[1].CapacityBytes) + " more", "fullest at: matmul",
+		"4 MB  weights", "net.block.1.dense.w f32[500,2000]", "set ipus = 4: fits, with the fullest IPU at 50% and 1,234 samples/s",
+	} {
+		assert.ErrorContains(t, err, want)
+	}
+	assert.NotContains(t, err.Error(), "IPU 0")
+}
+
+func TestJSONReadsBack(t *testing.T) {
+	r, dir := twoLayers(t, 600_000), t.TempDir()
+	r.Losses = []float64{2, math.Inf(1)}
+	path := filepath.Join(dir, report.JSONFile)
+	require.NoError(t, os.WriteFile(path, files(t, r)[report.JSONFile], 0o600))
+	back, err := report.Read(dir)
+	require.NoError(t, err)
+	assert.True(t, math.IsNaN(back.Losses[1]))
+	back.Losses[1] = math.Inf(1)
+	assert.Equal(t, r.Figures, *back)
+
+	for text, want := range map[string]string{`{"format": 2}`: "newer passmgr", `{}`: "not a report", `[`: "not a report"} {
+		require.NoError(t, os.WriteFile(path, []byte(text), 0o600))
+		_, err := report.Read(path)
+		assert.ErrorContains(t, err, want)
+		assert.Equal(t, diag.BadInput, diag.From(err).Kind)
+	}
+}
+
+func TestTraceCoversTheStepWithoutOverlap(t *testing.T) {
+	r := twoLayers(t, 600_000)
+	var trace struct {
+		TraceEvents []struct {
+			Ph      string
+			Ts, Dur float64
+			Tid     int
+		}
+	}
+	require.NoError(t, json.Unmarshal(files(t, r)[report.TraceFile], &trace))
+	ends := map[int]float64{}
+	for _, e := range trace.TraceEvents {
+		if e.Ph == "X" {
+			assert.GreaterOrEqual(t, e.Ts+1e-6, ends[e.Tid])
+			ends[e.Tid] = e.Ts + e.Dur
+		}
+	}
+	assert.InDelta(t, 1e6*r.Target.Chip.Seconds(r.Step.Cycles), max(ends[1], ends[3]), 0.01)
+	assert.Less(t, len(trace.TraceEvents), 30, "the loop is not unrolled")
+}
+
+func TestDiffFindsRegressions(t *testing.T) {
+	before := twoLayers(t, 600_000).Figures
+	regressed := func(change func(*report.Figures)) (names []string) {
+		after := twoLayers(t, 600_000).Figures
+		change(&after)
+		for _, c := range report.Diff(&before, &after, 0.02) {
+			if c.Regressed {
+				names = append(names, c.Name)
+			}
+		}
+		return names
+	}
+	assert.Empty(t, regressed(func(f *report.Figures) { f.Step.SamplesPerSecond *= 0.99; f.Step.HostSyncs = 0 }))
+	assert.Empty(t, regressed(func(f *report.Figures) { f.Step.Samples *= 2; f.Step.HostSyncs *= 2; f.IPUs[0].PeakBytes += 1e6 }))
+	for want, change := range map[string]func(*report.Figures){
+		"fits":                         func(f *report.Figures) { f.Fits = false },
+		"samples/s":                    func(f *report.Figures) { f.Step.SamplesPerSecond *= 0.97 },
+		"peak of the fullest IPU":      func(f *report.Figures) { f.IPUs[1].PeakBytes *= 2 },
+		"host syncs per 1,000 samples": func(f *report.Figures) { f.Step.HostSyncs += 3 },
+		"idle share":                   func(f *report.Figures) { f.Step.IdleShare += 0.03 },
+	} {
+		assert.Equal(t, []string{want}, regressed(change))
+	}
+}
+
+func TestNumbersForPeople(t *testing.T) {
+	got := []string{report.Bytes(0), report.Bytes(999_499), report.Bytes(999_500), report.Count(1234567.8), report.Count(12.345)}
+	assert.Equal(t, "0 B|999 kB|1 MB|1,234,568|12.3", strings.Join(got, "|"))
+}
