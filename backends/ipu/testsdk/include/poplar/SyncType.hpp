@@ -1,0 +1,8 @@
+// The reach of a synchronisation.
+#pragma once
+
+namespace poplar {
+
+enum class SyncType { INTERNAL, EXTERNAL, GLOBAL };
+
+} // namespace poplar

@@ -1,0 +1,11 @@
+// Layouts of vertex fields. They make no difference here.
+#pragma once
+
+namespace poplar {
+namespace layout {
+
+enum class Vector { NotAVector, Span, ShortSpan, OnePtr, ScaledPtr32, ScaledPtr64, ScaledPtr128 };
+enum class VectorList { NotAVector, OnePtr, ScaledPtr32, ScaledPtr64, ScaledPtr128, DeltaN, DeltaNElements };
+
+} // namespace layout
+} // namespace poplar

@@ -1,0 +1,33 @@
+// Matrix products of float or half.
+#pragma once
+
+#include <poplar/Graph.hpp>
+
+namespace poplin {
+
+// As in PopLibs, Convolution.hpp defines it.
+class PlanningCache;
+
+poplar::Tensor matMul(poplar::Graph &graph, const poplar::Tensor &A, const poplar::Tensor &B,
+                      poplar::program::Sequence &prog, const poplar::Type &outputType,
+                      const poplar::DebugContext &debugContext = {}, const poplar::OptionFlags &options = {},
+                      PlanningCache *cache = nullptr);
+poplar::Tensor matMul(poplar::Graph &graph, const poplar::Tensor &A, const poplar::Tensor &B,
+                      poplar::program::Sequence &prog, const poplar::DebugContext &debugContext = {},
+                      const poplar::OptionFlags &options = {}, PlanningCache *cache = nullptr);
+poplar::Tensor matMulGrouped(poplar::Graph &graph, const poplar::Tensor &A, const poplar::Tensor &B,
+                             poplar::program::Sequence &prog, const poplar::Type &outputType,
+                             const poplar::DebugContext &debugContext = {},
+                             const poplar::OptionFlags &options = {}, PlanningCache *cache = nullptr);
+poplar::Tensor
+createMatMulGroupedInputLHS(poplar::Graph &graph, const poplar::Type &inputType,
+                            const poplar::Type &outputType, const std::vector<std::size_t> &aShape,
+                            const std::vector<std::size_t> &bShape, const poplar::DebugContext &debugContext,
+                            const poplar::OptionFlags &options = {}, PlanningCache *cache = nullptr);
+poplar::Tensor
+createMatMulGroupedInputRHS(poplar::Graph &graph, const poplar::Type &inputType,
+                            const poplar::Type &outputType, const std::vector<std::size_t> &aShape,
+                            const std::vector<std::size_t> &bShape, const poplar::DebugContext &debugContext,
+                            const poplar::OptionFlags &options = {}, PlanningCache *cache = nullptr);
+
+} // namespace poplin

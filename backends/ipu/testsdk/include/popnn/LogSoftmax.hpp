@@ -1,0 +1,11 @@
+// The logarithm of softmax, over the last axis.
+#pragma once
+
+#include <poplar/Graph.hpp>
+
+namespace popnn {
+
+poplar::Tensor logSoftmax(poplar::Graph &graph, poplar::Tensor t, poplar::program::Sequence &prog,
+                          const poplar::DebugContext &debugContext = {});
+
+} // namespace popnn

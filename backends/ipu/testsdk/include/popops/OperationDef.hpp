@@ -1,0 +1,8 @@
+// The operators of reductions.
+#pragma once
+
+namespace popops {
+
+enum class Operation { ADD, MUL, MIN, MAX, LOGICAL_AND, LOGICAL_OR, SQUARE_ADD, LOG_ADD };
+
+} // namespace popops

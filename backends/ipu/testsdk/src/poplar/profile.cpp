@@ -1,0 +1,65 @@
+// Reports and the profile summary. Their figures are not estimates of any IPU.
+#include "machine.hpp"
+#include <fstream>
+#include <sys/stat.h>
+
+namespace testsdk {
+
+void requireEstimates(const Design &design) {
+  if (design.store->target.getTargetType() != TargetType::IPU_MODEL) return;
+  forEachStep(design, [](const Step &step) {
+    if (step.op == "vertex" && step.ints[1] < 0)
+      fail<missing_perf_estimate>("vertex ", step.text,
+                                  " needs a cycle estimate to be profiled on the IPU Model");
+  });
+}
+
+std::string writeReport(const Design &design) {
+  if (!isTrue(design.options, "autoReport.outputGraphProfile", isTrue(design.options, "autoReport.all")))
+    return "";
+  requireEstimates(design);
+  const auto option = design.options.find("autoReport.directory");
+  const std::string directory = (option == design.options.end() ? "." : option->second) + "/";
+  for (std::size_t slash = 0; (slash = directory.find('/', slash + 1)) != directory.npos;)
+    mkdir(directory.substr(0, slash).c_str(), 0777);
+  for (const char *name : {"profile.pop", "debug.cbor"})
+    if (!(std::ofstream(directory + name)
+          << "A placeholder from the Poplar test double. PopVision cannot open it.\n"
+          << std::flush))
+      fail("cannot write ", directory, name);
+  return directory + "profile.pop";
+}
+
+} // namespace testsdk
+
+namespace poplar {
+using namespace testsdk;
+
+void Engine::printProfileSummary(std::ostream &out, const OptionFlags &options) {
+  const Options flags = parseOptions("printProfileSummary", options,
+                                     "colours showExecutionSteps showPerIpuMemoryUsage showVarStorage");
+  const Design &design = *impl->design;
+  requireEstimates(design);
+  const Target &target = design.store->target;
+  const auto fullest = std::max_element(design.tileBytes.begin(), design.tileBytes.end());
+  out << "Target (Poplar test double):\n"
+      << "  Number of IPUs: " << target.getNumIPUs() * design.replicas << "\n"
+      << "  Tiles per IPU: " << target.getTilesPerIPU() << "\n\n"
+      << "Graph:\n  Number of variables: " << design.store->variables.size() << "\n\n"
+      << "Memory Usage:\n  Maximum: " << *fullest << " B on tile " << fullest - design.tileBytes.begin()
+      << "\n";
+  // Hardware records nothing about a run unless it was instrumented.
+  if (target.getTargetType() == TargetType::IPU &&
+      !isTrue(design.options, "debug.instrument", isTrue(design.options, "autoReport.all")))
+    return;
+  out << "\nExecution:\n  Total cycles: " << (impl->replicas.empty() ? 0 : impl->replicas[0].cycles) << "\n";
+  if (!isTrue(flags, "showExecutionSteps")) return;
+  out << "  Steps:\n";
+  forEachStep(design, [&](const Step &step) {
+    const auto runs = impl->runCounts.find(&step);
+    if (runs != impl->runCounts.end())
+      out << "    " << step.op << " \"" << step.name << "\": run " << runs->second << " times\n";
+  });
+}
+
+} // namespace poplar
