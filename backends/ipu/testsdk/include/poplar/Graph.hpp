@@ -105,6 +105,8 @@ public:
     initialise(field, {&value, 1});
   }
   void setPerfEstimate(const VertexRef &v, std::uint64_t cycles, std::uint64_t flops = 0);
+  // Declared for PopLibs' own headers, and not defined.
+  void registerPerfEstimator(StringRef vertexTypeName, PerfEstimateFunc f);
 
   Function addFunction(const program::Program &program);
   FunctionBuffer addFunctionBuffer(const Function &f, FunctionBufferMappingType mappingType);

@@ -34,6 +34,8 @@ public:
   unsigned getExchangeBytesPerCycle() const { return 4; }
   unsigned getMinIPUSyncDelay() const { return 2; }
   unsigned getGlobalSyncCycles() const { return 600; }
+  unsigned getDataPathWidth() const { return 64; }
+  unsigned getAtomicStoreGranularity() const { return 4; }
   std::size_t getTypeSize(const Type &type) const;
   unsigned getVectorWidth(const Type &type) const { return 8 / getTypeSize(type); }
 

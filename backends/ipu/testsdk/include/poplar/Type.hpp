@@ -1,7 +1,7 @@
 // Element types.
 #pragma once
 
-#include <iosfwd>
+#include <limits> // PopLibs' own headers rely on it
 #include <poplar/StringRef.hpp>
 
 namespace poplar {
