@@ -1,6 +1,7 @@
 package search
 
 import (
+	"math/bits"
 	"slices"
 	"sync"
 )
@@ -10,8 +11,8 @@ const (
 	shiftLoad  = 6  // nodes that it carries
 	blockNodes = 16 // the most nodes in a block of the coarse level
 
-	hopeless      = 3       // a first order this many times as dear as the best is not worth gluing
-	parallelNodes = 1 << 15 // below this a second state costs more than it saves
+	hopeless   = 3       // a first order this many times as dear as the best is not worth gluing
+	largeNodes = 1 << 15 // from here a level outgrows the processor's caches, and a second core pays
 )
 
 // start replaces the order by the best parts of several first orders, and returns those.
@@ -29,7 +30,7 @@ func (s *state) start() [][]int32 {
 
 	given, ours := slices.Clone(s.order), orders
 	var group sync.WaitGroup
-	if last := len(orders) - 1; last > 0 && s.size() >= parallelNodes {
+	if last := len(orders) - 1; last > 0 && s.size() >= largeNodes {
 		twin, allowance := s.clone(), s.budget
 		group.Go(func() { newState(twin, orders[last], allowance).glueBothWays() })
 		ours = orders[:last]
@@ -57,8 +58,8 @@ func (l *level) promising(orders [][]int32) [][]int32 {
 	}
 	var kept [][]int32
 	for i, c := range costs {
-		ranked := c.Rank != 0 || c.Tie != 0 // then bytes say little about where the order leads
-		if slices.Index(costs, c) == i && (ranked || least <= 0 || c.Bytes/hopeless <= least) {
+		// Where there are ranks, bytes say little about where an order leads.
+		if slices.Index(costs, c) == i && (l.ranked || least <= 0 || c.Bytes/hopeless <= least) {
 			kept = append(kept, orders[i])
 		}
 	}
@@ -87,11 +88,15 @@ func (s *state) improve() {
 	}
 }
 
-// worthwhile reports whether a round that gained this much justifies another. The bar falls as effort rises.
+// worthwhile reports whether a round that gained this much justifies another. The bar falls as
+// effort rises, and is higher for a graph so large that a round takes seconds.
 func (s *state) worthwhile(gain Weight) bool {
 	total := s.cost(s.order, s.opener, s.closer)
-	exceeds := func(gain, total, parts int64) bool { return max(gain, -gain) > max(total, -total)/(parts*s.effort) }
-	return exceeds(gain.Rank, total.Rank, 1000) || gain.Tie != 0 || exceeds(gain.Bytes, total.Bytes, 20)
+	dearness := int64(1 + bits.Len32(uint32(s.size()/largeNodes)))
+	exceeds := func(gain, total, parts int64) bool {
+		return max(gain, -gain)/dearness > max(total, -total)/(parts*s.effort)
+	}
+	return exceeds(gain.Rank, total.Rank, 1000) || gain.Tie != 0 || exceeds(gain.Bytes, total.Bytes, 10)
 }
 
 // nudge moves nodes later and then earlier, and returns the gain.

@@ -24,19 +24,21 @@ type handover struct {
 }
 
 // A flight is the search for one node's best place in a range where the cost of landing after
-// position j is base + length*live[j] - net*time[j].
+// position j is length*live[j] - net*time[j], plus a constant.
 type flight struct {
-	net, base Weight
-	length    span
-	from, to  int32 // the range, both included
-	best      Weight
-	target    int32
-	patience  int
+	net          Weight
+	bar          Weight // the cost to beat
+	ranked, late bool   // the first two lanes are in use; the node adds weight, so later is better
+	length       span
+	from, to     int32 // the range, both included
+	target       int32
+	patience     int
 }
 
 const (
-	leapSlack = 8 // a node with no more places to choose from is left to shift
-	leapBlock = 8 // positions in a leaf of the tree
+	leapSlack    = 8  // a node with no more places to choose from is left to shift
+	leapPatience = 64 // subtrees that one flight may open
+	leapBlock    = 8  // positions in a leaf of the tree
 )
 
 // leap returns an order in which each node has moved later to its best place at any distance, or nil if none gains.
@@ -144,28 +146,49 @@ func (s *state) bestLanding(i, limit int32) int32 {
 			consider(s.position[s.closer[g]], s.closes.weight[g], closeTaken[g])
 		}
 	}
-	slices.SortStableFunc(s.handover, func(a, b handover) int { return cmp.Compare(a.position, b.position) })
+	if len(s.handover) > 1 {
+		slices.SortStableFunc(s.handover, func(a, b handover) int { return cmp.Compare(a.position, b.position) })
+	}
 	s.handover = append(s.handover, handover{position: limit + 1})
 
-	f := flight{net: s.net[v], length: s.length[v], from: i + 1, target: i, patience: 256}
-	f.base = f.net.times(s.time[i]).minus(s.live[i].times(f.length))
+	f := flight{net: s.net[v], length: s.length[v], from: i + 1, target: i, patience: leapPatience, ranked: s.ranked}
+	f.bar = s.live[i].times(f.length).minus(f.net.times(s.time[i]))
 	for _, h := range s.handover {
 		if f.to = min(h.position-1, limit); f.from <= f.to {
-			s.descend(&f, 1, 0, int32(len(s.lowest)/2*leapBlock))
+			s.fly(&f)
 		}
 		if h.position > limit {
 			break
 		}
 		f.from, f.net = h.position, f.net.minus(h.weight)
-		f.base = f.base.minus(h.weight.times(s.time[h.position])).plus(h.weight.times(f.length))
+		f.bar = f.bar.plus(h.weight.times(s.time[h.position])).minus(h.weight.times(f.length))
+	}
+	if f.target == i {
+		return i
 	}
 	for _, g := range s.opens.of.At(v) {
-		openTaken[g] = openTaken[g] || f.target != i && s.opener[g] == v
+		openTaken[g] = openTaken[g] || s.opener[g] == v
 	}
 	for _, g := range s.closes.of.At(v) {
-		closeTaken[g] = closeTaken[g] || f.target >= s.position[s.closer[g]] && f.target != i
+		closeTaken[g] = closeTaken[g] || f.target >= s.position[s.closer[g]]
 	}
 	return f.target
+}
+
+// fly searches the flight's range in subtrees that double in width, so that the nearest, which are
+// the hardest to rule out, are also the smallest.
+func (s *leaper) fly(f *flight) {
+	if f.late = (Weight{}).less(f.net); f.late {
+		s.land(f, f.to, f.to) // often the best, and then it rules out most of the rest
+	}
+	leaves := int32(len(s.lowest) / 2)
+	tree, start, width := leaves+f.from/leapBlock, f.from/leapBlock*leapBlock, int32(leapBlock)
+	for start <= f.to {
+		s.descend(f, tree, start, width)
+		for tree, start = tree+1, start+width; tree%2 == 0 && start+width <= f.to; {
+			tree, width = tree/2, 2*width
+		}
+	}
 }
 
 // descend searches the subtree that covers width positions from start, by branch and bound.
@@ -174,33 +197,45 @@ func (s *leaper) descend(f *flight, tree, start, width int32) {
 	if from > to || f.patience == 0 {
 		return
 	}
-	late := (Weight{}).less(f.net) // the node adds weight, so later is better
-	time := s.time[from]
-	if late {
-		time = s.time[to]
+	when := from
+	if f.late {
+		when = to
 	}
-	if !f.cost(s.lowest[tree], time).less(f.best) {
+	if !f.gains(&s.lowest[tree], s.time[when]) {
 		return
 	}
 	f.patience--
-	if width == leapBlock {
-		for j := from; j <= to; j++ {
-			if cost := f.cost(s.live[j], s.time[j]); cost.less(f.best) {
-				f.best, f.target = cost, j
-			}
-		}
-		return
-	}
 	half := width / 2
-	if f.cost(s.lowest[2*tree+1], s.time[to]).less(f.cost(s.lowest[2*tree], s.time[max(from, min(to, start+half-1))])) {
+	switch {
+	case width == leapBlock:
+		s.land(f, from, to)
+	case f.late || s.lowest[2*tree+1].less(s.lowest[2*tree]):
 		s.descend(f, 2*tree+1, start+half, half)
 		s.descend(f, 2*tree, start, half)
-	} else {
+	default:
 		s.descend(f, 2*tree, start, half)
 		s.descend(f, 2*tree+1, start+half, half)
 	}
 }
 
-func (f *flight) cost(live Weight, time span) Weight {
-	return f.base.plus(live.times(f.length)).minus(f.net.times(time))
+func (s *leaper) land(f *flight, from, to int32) {
+	for j := from; j <= to; j++ {
+		if f.gains(&s.live[j], s.time[j]) {
+			f.bar, f.target = s.live[j].times(f.length).minus(f.net.times(s.time[j])), j
+		}
+	}
+}
+
+// gains reports whether landing at this live weight and time beats the best so far. The tie-break is left to shift.
+func (f *flight) gains(live *Weight, time span) bool {
+	if f.ranked {
+		length, time := int64(f.length.ops), int64(time.ops)
+		if cost := live.Rank*length - f.net.Rank*time; cost != f.bar.Rank {
+			return cost < f.bar.Rank
+		}
+		if cost := live.Tie*length - f.net.Tie*time; cost != f.bar.Tie {
+			return cost < f.bar.Tie
+		}
+	}
+	return live.Bytes*int64(f.length.heat)-f.net.Bytes*int64(time.heat) < f.bar.Bytes
 }

@@ -15,6 +15,7 @@ const none = -1
 type level struct {
 	length     []span
 	slope      []Weight // the change in live weight across the node
+	ranked     bool     // some weight has a rank or a tie
 	pred, succ rows.Table
 	opens      contests // won by the member that runs first
 	closes     contests // won by the member that runs last
@@ -59,6 +60,7 @@ func newLevel(p *Problem) (l *level, fixed []bool) {
 	for v, rank := range p.Ranks {
 		l.slope[v].Rank = -rank
 	}
+	l.ranked = p.Ranks != nil || slices.ContainsFunc(p.Weights, func(w Weight) bool { return w.Rank|w.Tie != 0 })
 	era, fixed := l.eras(p.Order)
 
 	var opens, closes rows.Table
@@ -174,7 +176,7 @@ func (l *level) eras(order []int32) (era []int32, fixed []bool) {
 // contract returns the level whose node i is the run runs.At(i) of l's nodes.
 func (l *level) contract(runs *rows.Table) *level {
 	n := runs.Len()
-	c := &level{length: make([]span, n), slope: make([]Weight, n), succ: rows.Make(n, l.succ.Size())}
+	c := &level{ranked: l.ranked, length: make([]span, n), slope: make([]Weight, n), succ: rows.Make(n, l.succ.Size())}
 	parent, offset := make([]int32, l.size()), make([]int32, l.size())
 	for r := range int32(n) {
 		for _, v := range runs.At(r) {

@@ -105,6 +105,47 @@ func (m *meter) run(from, to int32) (height reading) {
 	return height
 }
 
+// unavoidable returns the peak on a device during node v if only its ancestors have started allocs,
+// and only its descendants are yet to end them. No order has less.
+func (m *meter) unavoidable(v int32, ancestor, descendant []bool, device uint16) (peak int64) {
+	defer m.reset()
+	started := make([]bool, len(m.allocs))
+	for u := range int32(len(m.height)) {
+		if !ancestor[u] && !descendant[u] {
+			continue
+		}
+		for op := m.first[u]; op < m.first[u+1]; op++ {
+			for _, a := range m.uses.At(op) {
+				if descendant[u] {
+					m.allocs[a].left++
+				} else {
+					started[a] = true
+				}
+			}
+		}
+	}
+	var live int64
+	for a, alloc := range m.allocs {
+		if started[a] && alloc.left > 0 && alloc.device == device {
+			live += alloc.bytes
+		}
+	}
+	for op := m.first[v]; op < m.first[v+1]; op++ {
+		for _, a := range m.uses.At(op) {
+			if alloc := m.allocs[a]; !started[a] && alloc.device == device {
+				started[a], live = true, live+alloc.bytes
+			}
+		}
+		peak = max(peak, live)
+		for _, a := range m.uses.At(op) {
+			if m.allocs[a].left--; m.allocs[a].left == 0 && m.allocs[a].device == device {
+				live -= m.allocs[a].bytes
+			}
+		}
+	}
+	return peak
+}
+
 func (m *meter) sortedPeaks() []int64 {
 	peaks := slices.Clone(m.peaks)
 	slices.Sort(peaks)

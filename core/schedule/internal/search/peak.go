@@ -3,6 +3,8 @@ package search
 import (
 	"cmp"
 	"slices"
+
+	"github.com/passmgr/passmgr/core/schedule/internal/rows"
 )
 
 const (
@@ -48,7 +50,11 @@ type peakSearch struct {
 // offer reads an order, keeps it if it is the best yet, and reports whether it is so before the sum counts.
 func (p *peakSearch) offer(order []int32) bool {
 	p.read(order)
-	sc := score{p.cold.costOf(order), p.sortedPeaks()}
+	sc := score{peaks: p.sortedPeaks()}
+	if !p.cold.ranked && p.order != nil && slices.Compare(sc.peaks, p.best.peaks) > 0 {
+		return false
+	}
+	sc.cost = p.cold.costOf(order)
 	progress := p.order == nil || sc.compareUpToPeaks(p.best) < 0
 	if progress || sc.less(p.best) {
 		p.order, p.best, p.limit = append(p.order[:0], order...), sc, append(p.limit[:0], p.peaks...)
@@ -65,6 +71,9 @@ func (s *state) lowerPeaks(problem *Problem, m *meter, starts [][]int32) {
 	p := &peakSearch{meter: m, cold: &cold}
 	lowSum := slices.Clone(s.order)
 	p.offer(lowSum)
+	if s.atLowestPeaks(m) {
+		return
+	}
 	for _, order := range starts {
 		p.offer(order)
 	}
@@ -91,6 +100,39 @@ func (s *state) lowerPeaks(problem *Problem, m *meter, starts [][]int32) {
 	s.set(p.order)
 }
 
+// atLowestPeaks reports whether the last reading is provably as good as any, to within what the
+// effort cares about. In most networks it is: the peak is the activations kept for the backward pass.
+func (s *state) atLowestPeaks(m *meter) bool {
+	const mostTried = 16
+	devices := m.contenders(m.peaks)
+	if len(devices) > mostTried {
+		return false
+	}
+	for _, device := range devices {
+		peak := m.peaks[device] - m.resident[device]
+		v := int32(slices.Index(m.height, reading{peak, device}))
+		if v == none || m.unavoidable(v, s.reachable(v, &s.pred), s.reachable(v, &s.succ), device) < peak-peak/(20*s.effort) {
+			return false
+		}
+	}
+	return true
+}
+
+// reachable marks v and all that the edges lead to from it.
+func (l *level) reachable(v int32, edges *rows.Table) []bool {
+	marked := make([]bool, l.size())
+	marked[v] = true
+	for stack := []int32{v}; len(stack) > 0; {
+		v, stack = stack[len(stack)-1], stack[:len(stack)-1]
+		for _, u := range edges.At(v) {
+			if !marked[u] {
+				marked[u], stack = true, append(stack, u)
+			}
+		}
+	}
+	return marked
+}
+
 // heat lowers the peak of one device, or of all. Each round makes the nodes near a peak last longer,
 // as far as bytes are concerned, so that a lower sum means less is live during them.
 func (p *peakSearch) heat(s *state, device int) {
@@ -106,7 +148,7 @@ func (p *peakSearch) heat(s *state, device int) {
 			return
 		}
 		before := slices.Clone(s.order)
-		s.nudge(failures == 0)
+		s.nudge(false)
 		s.spend(2, s.size())
 		if failures++; !slices.Equal(before, s.order) && p.offer(s.order) {
 			failures = 0

@@ -13,10 +13,12 @@ func reduce(p *Problem, finest *level, fixed []bool) (*level, rows.Table) {
 		}
 	}
 	linked := finest.contract(&runs)
-	chains := linked.chains()
-	if chains.Len() == runs.Len() {
-		return linked, runs
+	order := identity(linked.size())
+	if !p.Stable {
+		// Numbers that follow a sensible order keep the search's memory accesses close together.
+		order = linked.depthFirst(order)
 	}
+	chains := linked.chains(order)
 	members := rows.Make(chains.Len(), n)
 	for chain := range int32(chains.Len()) {
 		for _, run := range chains.At(chain) {
@@ -29,11 +31,11 @@ func reduce(p *Problem, finest *level, fixed []bool) (*level, rows.Table) {
 	return linked.contract(&chains), members
 }
 
-// chains returns runs of nodes that gain nothing from being parted, in a valid order if l's numbers are one.
+// chains returns runs of nodes that gain nothing from being parted, following a valid order.
 //
 // Where u alone precedes v, v alone follows u, and u adds at least as much weight for its length,
 // whatever runs between them could as well run before u or after v.
-func (l *level) chains() rows.Table {
+func (l *level) chains(order []int32) rows.Table {
 	type run struct {
 		least, most Weight // its net weight, with the contests going either way
 		length      span
@@ -43,7 +45,7 @@ func (l *level) chains() rows.Table {
 	runs := rows.Make(int(n), int(n))
 	var stack []run
 	var chain []int32
-	for head := range n {
+	for _, head := range order {
 		if p := l.pred.At(head); len(p) == 1 && len(l.succ.At(p[0])) == 1 {
 			continue
 		}
