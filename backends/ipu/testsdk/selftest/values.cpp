@@ -1,6 +1,7 @@
 // Results against values derived from the definitions, PopLibs' surprising defaults among them.
 #include "bench.hpp"
 #include <gcl/Collectives.hpp>
+#include <gcl/TileAllocation.hpp>
 #include <numeric>
 #include <poplar/CSRFunctions.hpp>
 #include <poplar/CycleCount.hpp>
@@ -12,8 +13,10 @@
 #include <popnn/Pooling.hpp>
 #include <popops/DynamicSlice.hpp>
 #include <popops/ElementWise.hpp>
+#include <popops/Encoding.hpp>
 #include <popops/Pad.hpp>
 #include <popops/Reduce.hpp>
+#include <popops/ScaledAdd.hpp>
 #include <popops/TopK.hpp>
 #include <sstream>
 
@@ -120,6 +123,8 @@ void replicas() {
   expect("reduceScatter", b.values(shard), {12, 14, 16, 0});
   expect("allGather", b.values(gcl::allGatherCrossReplica(b.g, shard, b.prog, {})),
          {12, 14, 16, 0, 12, 14, 16, 0});
+  expect("allReduce",
+         b.values(gcl::allReduceCrossReplica(b.g, x[0], gcl::CollectiveOperator::ADD, b.prog, {})), {12, 12});
   const RemoteBuffer buffer = b.g.addRemoteBuffer("r", FLOAT, 1, 2);
   b.prog.add(Copy(x[0], buffer, index));
   b.prog.add(Copy(buffer, x[1]));
@@ -139,6 +144,32 @@ void liveness() {
   const Tensor cycles = cycleCount(b.g, b.prog, 0, SyncType::INTERNAL);
   expect("liveness", b.values(last), {7});
   expect("cycles", {float(b.values(cycles)[0] > 0)}, {1});
+}
+
+void control() {
+  Bench b;
+  const Tensor n = b.variable(INT, {}, {0}), more = b.variable(BOOL, {});
+  Sequence test, increment;
+  popops::mapWithOutput(b.g, _1 < 5, {n}, more, test);
+  popops::mapInPlace(b.g, _1 + 1, {n}, increment);
+  const Function f = b.g.addFunction(increment);
+  b.prog.add(Copy(b.g.addFunctionBuffer(f, FunctionBufferMappingType::REMOTE), f));
+  b.prog.add(RepeatWhileTrue(test, more, Call(f)));
+  b.prog.add(If(more, Abort(), increment));
+  b.prog.add(Switch(n, {{5, Abort()}, {6, Repeat(2, increment)}}, Abort()));
+  expect("control", b.values(n), {8});
+}
+
+void ioTiles() {
+  Bench b(hardware(2));
+  Graph second = b.g.createVirtualGraph(1472, 2944);
+  Graph io = second.createVirtualGraph(gcl::perIPUTiles(second, 0, 32));
+  const Tensor x = b.variable(INT, {4});
+  popops::iota(b.g, x, 1, b.prog);
+  const Tensor moved = poputil::copyToIpu(b.g, x, b.prog, 1);
+  popops::scaledAddTo(io, moved, moved.reverse(0), 10, b.prog);
+  popops::dynamicUpdate(b.g, moved, x.slice(0, 1), b.variable(UNSIGNED_INT, {1}, {2}), {0}, {1}, b.prog);
+  expect("IO tiles", b.values(moved), {41, 32, 1, 14});
 }
 
 void savedCodelets() {
@@ -170,6 +201,8 @@ void savedCodelets() {
 } // namespace
 
 int main() {
-  for (auto test : {views, elementwise, libraries, convolutions, replicas, liveness, savedCodelets}) test();
+  for (auto test :
+       {views, elementwise, libraries, convolutions, replicas, liveness, control, ioTiles, savedCodelets})
+    test();
   return failures != 0;
 }
