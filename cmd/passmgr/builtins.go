@@ -4,6 +4,7 @@ import (
 	"github.com/passmgr/passmgr/core/backend"
 	"github.com/passmgr/passmgr/core/manager"
 	"github.com/passmgr/passmgr/core/pass"
+	"github.com/passmgr/passmgr/passes/programs"
 	"github.com/passmgr/passmgr/passes/schedule"
 )
 
@@ -12,6 +13,7 @@ import (
 func builtins() manager.Registry {
 	return manager.Registry{
 		Passes: []*pass.Pass{
+			programs.Pass,
 			schedule.Pass,
 		},
 		Backends: []*backend.Backend{},

@@ -14,7 +14,13 @@ func (b *Builder) Uniform(key int, shape ...int) *Value {
 	if b.random == nil {
 		b.random = b.microBatchKey()
 	}
-	first := b.mix(b.Offset(b.random, float64(uint32(key)*0x9e3779b9)))
+	return b.UniformFrom(b.random, key, shape...)
+}
+
+// UniformFrom is like Uniform, but takes a u32 scalar in place of the seed and
+// the micro-batch's number, and so uses no state.
+func (b *Builder) UniformFrom(seed *Value, key int, shape ...int) *Value {
+	first := b.mix(b.Offset(seed, float64(uint32(key)*0x9e3779b9)))
 	second := b.mix(b.Offset(first, 1))
 	x := b.Reshape(b.Iota(TypeOf(tensor.U32, tensor.Count(shape)), 0), shape...)
 	// A second key between the rounds keeps two streams from being shifts of each other.

@@ -1,6 +1,7 @@
 package ir
 
 import (
+	"errors"
 	"slices"
 
 	"github.com/passmgr/passmgr/core/diag"
@@ -19,7 +20,7 @@ func (m *Module) Verify() error {
 	if err == nil {
 		return nil
 	}
-	failure := diag.New(diag.Failed, "invalid IR: %w", err)
+	failure := diag.New(diag.Failed, "invalid IR: %w", opError{err, v.op})
 	if v.op != nil {
 		failure.About(v.op)
 	}
@@ -27,6 +28,17 @@ func (m *Module) Verify() error {
 		failure.About(v.subject)
 	}
 	return failure
+}
+
+type opError struct {
+	error
+	op *Op
+}
+
+// FaultyOp returns the op that an error from [Module.Verify] is about, or nil.
+func FaultyOp(err error) *Op {
+	fault, _ := errors.AsType[opError](err)
+	return fault.op
 }
 
 // MaxCallDepth limits how deeply calls nest.

@@ -1,0 +1,286 @@
+// Package irtext writes a module as text and reads it back exactly.
+// docs/ir.md describes the form.
+package irtext
+
+import (
+	"bufio"
+	"encoding/base64"
+	"fmt"
+	"io"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/passmgr/passmgr/core/ir"
+	"github.com/passmgr/passmgr/core/tensor"
+)
+
+// Version is the version of the text form that [Print] writes.
+const Version = 1
+
+// Print writes a valid module. Equal modules give the same bytes. Tensor data
+// that is in a file is written as a reference to it.
+func Print(w io.Writer, m *ir.Module) error { return print(w, m, true) }
+
+// Brief returns a valid module as text without the version and the origins of
+// ops, for tests and for reading. It parses, to a module that computes the same.
+func Brief(m *ir.Module) string {
+	var s strings.Builder
+	_ = print(&s, m, false) // a strings.Builder cannot fail
+	return s.String()
+}
+
+type printer struct {
+	*bufio.Writer
+	full  bool
+	wrote bool
+	nodes map[ir.Node]int
+	types map[*ir.Type]string
+	names []string // of the current function's values, by id
+}
+
+func print(w io.Writer, m *ir.Module, full bool) error {
+	p := &printer{Writer: bufio.NewWriter(w), full: full, nodes: map[ir.Node]int{}, types: map[*ir.Type]string{}}
+	if full {
+		p.line("passmgr ir %d", Version)
+	}
+	if b := m.Batch; b != ir.NewModule().Batch {
+		p.line("batch micro=%d accumulation=%d steps=%d replicas=%d per_call=%d", b.Micro, b.Accumulation, b.Steps, b.Replicas, b.PerCall)
+	}
+	if !m.Notes.Empty() {
+		p.line("notes%s", notes(m.Notes))
+	}
+	for _, v := range m.Vars {
+		p.variable(v)
+	}
+	for _, s := range m.Streams {
+		p.stream(s)
+	}
+	if full {
+		p.declareNodes(m)
+	}
+	for _, e := range m.Entries {
+		p.line("entry %s %s", word(e.Name), symbol(e.Func))
+	}
+	for _, f := range m.Funcs {
+		p.function(f)
+	}
+	return p.Flush()
+}
+
+func (p *printer) line(format string, args ...any) {
+	fmt.Fprintf(p, format+"\n", args...)
+	p.wrote = true
+}
+
+func (p *printer) put(parts ...string) {
+	for _, part := range parts {
+		p.WriteString(part)
+	}
+}
+
+func (p *printer) variable(v *ir.Var) {
+	s := fmt.Sprintf("var %s %s %v%s", symbol(v), v.Class, v.Type, place(v.Place))
+	if v.Remote {
+		s += " remote"
+	}
+	if v.Whole != nil {
+		s += " whole " + v.Whole.String()
+	}
+	if v.Init != nil {
+		s += " init " + data(v.Init)
+	}
+	p.line("%s%s", s, notes(v.Notes))
+}
+
+func data(d *tensor.Data) string {
+	const mostSpelledOut = 64
+	t := &tensor.Tensor{DType: d.DType, Shape: d.Shape, Bytes: d.Bytes}
+	switch {
+	case d.File != "":
+		return fmt.Sprintf("%v file %q %d", t, d.File, d.Offset)
+	case t.Len() > mostSpelledOut:
+		return fmt.Sprintf("%v base64 %q", t, base64.StdEncoding.EncodeToString(d.Bytes))
+	}
+	return literal(t.Clone()) // the clone is aligned
+}
+
+func (p *printer) stream(s *ir.Stream) {
+	text := fmt.Sprintf("stream %s %s %v%s", symbol(s), s.Purpose, s.Type, place(ir.Place{IPU: s.IPU}))
+	if s.Parts != 1 || s.Axis != 0 {
+		text += fmt.Sprintf(" parts %d axis %d", s.Parts, s.Axis)
+	}
+	if s.Var != nil {
+		text += " of " + symbol(s.Var)
+	}
+	p.line("%s%s", text, notes(s.Notes))
+}
+
+func (p *printer) declareNodes(m *ir.Module) {
+	for _, f := range m.Funcs {
+		for _, op := range f.Ops {
+			if node := op.Origin.Node; node != nil && p.nodes[*node] == 0 {
+				p.nodes[*node] = len(p.nodes) + 1
+				p.line("node #%d %q %q %q", len(p.nodes), node.Name, node.Type, node.Layer)
+			}
+		}
+	}
+}
+
+func (p *printer) function(f *ir.Func) {
+	if p.wrote {
+		p.put("\n")
+	}
+	p.nameValues(f)
+	p.put("func ", word(f.Name), "(")
+	p.definitions(f.Params)
+	p.put(")")
+	if f.Role != ir.RoleNone {
+		p.put(" ", string(f.Role))
+	}
+	p.line(" {")
+	if !f.Notes.Empty() {
+		p.line("  notes%s", notes(f.Notes))
+	}
+	positions := make([]int, f.OpIDs())
+	for i, op := range f.Ops {
+		positions[op.ID] = i
+		p.op(op)
+	}
+	for _, e := range f.Edges {
+		p.line("  edge %s %d %d%s", e.Kind, positions[e.From.ID], positions[e.To.ID], p.by(e.Pass))
+	}
+	for _, bins := range f.Bins {
+		order := ""
+		if bins.Order != nil {
+			order = " order " + literal(bins.Order)
+		}
+		p.line("  bins %s%s%s", word(bins.Note), order, p.by(bins.Pass))
+	}
+	if len(f.Results) > 0 {
+		p.put("  return")
+		p.operands(nil, f.Results)
+		p.put("\n")
+	}
+	p.line("}")
+}
+
+// nameValues numbers the values that have no name, and tells apart those that share one.
+func (p *printer) nameValues(f *ir.Func) {
+	p.names = make([]string, f.ValueIDs())
+	seen := map[string]int{}
+	name := func(values []*ir.Value) {
+		for _, v := range values {
+			n := seen[v.Name]
+			seen[v.Name]++
+			switch {
+			case v.Name == "":
+				p.names[v.ID] = "%" + strconv.Itoa(n)
+			case n == 0:
+				p.names[v.ID] = "%" + word(v.Name)
+			default:
+				p.names[v.ID] = "%" + word(v.Name) + "#" + strconv.Itoa(n)
+			}
+		}
+	}
+	name(f.Params)
+	for _, op := range f.Ops {
+		name(op.Results)
+	}
+}
+
+func (p *printer) definitions(values []*ir.Value) {
+	for i, v := range values {
+		if i > 0 {
+			p.put(", ")
+		}
+		if p.types[v.Type] == "" {
+			p.types[v.Type] = v.Type.String()
+		}
+		p.put(p.names[v.ID], " ", p.types[v.Type], place(v.Place))
+	}
+}
+
+func (p *printer) operands(refs []ir.Symbol, args []*ir.Value) {
+	separator := " "
+	for _, ref := range refs {
+		p.put(separator, symbol(ref))
+		separator = ", "
+	}
+	for _, v := range args {
+		p.put(separator, p.names[v.ID])
+		separator = ", "
+	}
+}
+
+func (p *printer) op(op *ir.Op) {
+	p.put("  ")
+	if p.definitions(op.Results); len(op.Results) > 0 {
+		p.put(" = ")
+	}
+	p.put(op.Kind.String())
+	p.operands(op.Refs, op.Args)
+	if !op.Attrs.Empty() {
+		names := op.Kind.AttrNames()
+		texts := make([]string, len(names))
+		for name, value := range op.Attrs.All() {
+			if i := slices.Index(names, name); i >= 0 {
+				texts[i] = " " + name + "=" + literal(value)
+			}
+		}
+		p.put(texts...)
+	}
+	p.put(notes(op.Notes))
+	if origin := op.Origin; p.full {
+		if origin.Node != nil {
+			p.put(" from #", strconv.Itoa(p.nodes[*origin.Node]))
+		}
+		if origin.Source != 0 {
+			p.put(" source ", strconv.Itoa(origin.Source))
+		}
+	}
+	p.put(p.by(op.Origin.Pass), "\n")
+}
+
+func (p *printer) by(pass string) string {
+	if pass == "" || !p.full {
+		return ""
+	}
+	return " by " + word(pass)
+}
+
+func symbol(s ir.Symbol) string {
+	switch s := s.(type) {
+	case *ir.Var:
+		return "@" + word(s.Name)
+	case *ir.Stream:
+		if s.Output {
+			return ">" + word(s.Name)
+		}
+		return "<" + word(s.Name)
+	}
+	return "&" + word(s.(*ir.Func).Name)
+}
+
+func place(p ir.Place) string {
+	s := ""
+	if p.IPU != 0 {
+		s = " on " + strconv.Itoa(p.IPU)
+	}
+	if p.IO {
+		s += " io"
+	}
+	return s
+}
+
+func notes(a ir.Attrs) string {
+	if a.Empty() {
+		return ""
+	}
+	s := append(make([]byte, 0, 64), " {"...)
+	for name, value := range a.All() {
+		s = append(append(append(append(s, word(name)...), '='), literal(value)...), ' ')
+	}
+	s[len(s)-1] = '}'
+	return string(s)
+}

@@ -1,0 +1,86 @@
+package programs
+
+import (
+	"context"
+	"slices"
+
+	"github.com/passmgr/passmgr/core/ir"
+)
+
+// statePrefix starts the name of a stream that carries a variable.
+const statePrefix = "state:"
+
+type stateKey struct {
+	v      *ir.Var
+	output bool
+}
+
+func (p *programs) vars(classes ...ir.Class) []*ir.Var {
+	return slices.DeleteFunc(slices.Clone(p.m.Vars), func(v *ir.Var) bool { return !slices.Contains(classes, v.Class) })
+}
+
+// changedVars returns the variables that some function writes.
+func (p *programs) changedVars() map[ir.Symbol]bool {
+	changed := map[ir.Symbol]bool{}
+	var effects ir.Effects
+	for _, f := range p.m.Funcs {
+		for _, op := range f.Ops {
+			for _, access := range effects.Of(op) {
+				if access.Writes {
+					changed[access.Symbol] = true
+				}
+			}
+		}
+	}
+	return changed
+}
+
+func (p *programs) stateStream(v *ir.Var, output bool) *ir.Stream {
+	key := stateKey{v, output}
+	if p.streams[key] == nil {
+		s := p.m.AddInput(statePrefix+v.Name, v.Type)
+		s.Output, s.Purpose, s.Var, s.IPU = output, ir.State, v, v.Place.IPU
+		p.streams[key] = s
+	}
+	return p.streams[key]
+}
+
+func (p *programs) fromHost(entry string, vars []*ir.Var) *ir.Builder {
+	b := p.entry(entry)
+	for _, v := range vars {
+		b.Place = v.Place
+		set(b, v, b.Load(p.stateStream(v, false)))
+	}
+	return b
+}
+
+func (p *programs) toHost(entry string, vars []*ir.Var) {
+	b := p.entry(entry)
+	for _, v := range vars {
+		if b.Place = v.Place; v.Remote {
+			b.Store(p.stateStream(v, true), b.Load(v))
+		} else {
+			b.Store(p.stateStream(v, true), b.Read(v))
+		}
+	}
+}
+
+func (p *programs) weightsFromHost(ctx context.Context) error {
+	b := p.fromHost(ir.EntryWeightsFromHost, p.vars(ir.Weight, ir.Constant, ir.OptimizerState))
+	for _, v := range p.vars(ir.Accumulator) {
+		b.Place = v.Place
+		set(b, v, b.Full(v.Type, 0))
+	}
+	if kind, ok := ir.NoteSynthetic.Get(p.m.Notes); ok {
+		return p.synthesize(ctx, b, kind)
+	}
+	return nil
+}
+
+func set(b *ir.Builder, v *ir.Var, x *ir.Value) {
+	if v.Remote {
+		b.Store(v, x)
+	} else {
+		b.Write(v, x)
+	}
+}
