@@ -18,8 +18,7 @@ func (t *Tensor) Data() *Data { return &Data{DType: t.DType, Shape: t.Shape, Byt
 // Size returns the number of bytes the values take.
 func (d *Data) Size() int { return Count(d.Shape) * d.DType.Size() }
 
-// Load returns the values, mapping their file on first use. They must not be
-// modified. Values that are not aligned for their type are copied.
+// Load returns the values, mapping their file on first use. They must not be modified.
 func (d *Data) Load() (*Tensor, error) {
 	if d.File == "" {
 		return aligned(&Tensor{d.DType, d.Shape, d.Bytes}), nil

@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"math"
 	"os"
+	"runtime"
 	"sync"
 	"unsafe"
 
@@ -86,9 +87,13 @@ func (d *Data) loadFile() (*Tensor, error) {
 	return t, nil
 }
 
-// aligned returns t, or a copy if its elements are not on their natural boundary.
+// anyAlignment says that the processor loads numbers from any address. Weights
+// inside an ONNX file are rarely aligned, and copying them would double their memory.
+const anyAlignment = runtime.GOARCH == "amd64" || runtime.GOARCH == "arm64"
+
+// aligned returns t, or a copy if the processor cannot use its elements where they are.
 func aligned(t *Tensor) *Tensor {
-	if len(t.Bytes) > 0 && address(t.Bytes)%uintptr(t.DType.Size()) != 0 {
+	if !anyAlignment && len(t.Bytes) > 0 && address(t.Bytes)%uintptr(t.DType.Size()) != 0 {
 		return t.Clone()
 	}
 	return t

@@ -86,8 +86,7 @@ func TestLoadAtAnyOffset(t *testing.T) {
 		require.NoError(t, err)
 		again, err := data.Load()
 		require.NoError(t, err)
-		assert.Zero(t, address(got.Bytes)%8)
-		assert.Equal(t, offset%8 == 0, address(got.Bytes) == address(again.Bytes), "aligned values are not copied")
+		assert.Equal(t, anyAlignment || offset%8 == 0, address(got.Bytes) == address(again.Bytes), "values are copied only if they must be")
 		Release(got.Bytes)
 		assert.Equal(t, want.Floats(), got.Floats(), "released values are still there")
 	}

@@ -9,9 +9,9 @@ package kernel
 
 import (
 	"runtime"
-	"sync"
-	"sync/atomic"
 	"unsafe"
+
+	"github.com/passmgr/passmgr/internal/parallel"
 )
 
 // Func computes an op. It keeps no state, so calls may run side by side.
@@ -28,10 +28,9 @@ type Call struct {
 	wide    *Call    // the same operands as float32
 	workers []*worker
 
-	task    task
-	tasks   int64
-	next    atomic.Int64
-	helpers sync.WaitGroup
+	team     parallel.Team
+	task     task
+	dispatch func(member, i int) // runs task
 }
 
 // Run runs a kernel. The result may lie in the very memory of an argument of an
@@ -48,9 +47,6 @@ type task func(c *Call, w *worker, i int)
 // worker is one thread's private memory.
 type worker struct {
 	packed, strip, columns, row, scalar buffer
-
-	help     func()
-	panicked any
 }
 
 // grain is how many cheap elements are worth a task of their own.
@@ -66,41 +62,13 @@ func (c *Call) parallel(n, work int, t task) {
 		threads = min(n, runtime.GOMAXPROCS(0), 1+work/minParallel)
 	}
 	for len(c.workers) < threads {
-		c.addWorker()
+		c.workers = append(c.workers, new(worker))
 	}
-	if threads == 1 {
-		for i := range n {
-			t(c, c.workers[0], i)
-		}
-		return
+	if c.dispatch == nil {
+		c.dispatch = func(member, i int) { c.task(c, c.workers[member], i) }
 	}
-	c.task, c.tasks = t, int64(n)
-	c.next.Store(0)
-	c.helpers.Add(threads)
-	for _, w := range c.workers[1:threads] {
-		go w.help()
-	}
-	c.workers[0].help()
-	c.helpers.Wait()
-	for _, w := range c.workers[:threads] {
-		if w.panicked != nil {
-			panic(w.panicked) // on the goroutine whose callers can recover
-		}
-	}
-}
-
-func (c *Call) addWorker() {
-	w := new(worker)
-	w.help = func() {
-		defer func() {
-			w.panicked = recover()
-			c.helpers.Done()
-		}()
-		for i := c.next.Add(1) - 1; i < c.tasks; i = c.next.Add(1) - 1 {
-			c.task(c, w, int(i))
-		}
-	}
-	c.workers = append(c.workers, w)
+	c.task = t
+	c.team.Run(threads, n, c.dispatch)
 }
 
 // batches makes a kernel of n items of the given cost, grouped into tasks.

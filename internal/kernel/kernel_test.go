@@ -145,8 +145,30 @@ func TestLongSumsStayAccurate(t *testing.T) {
 	assert.InEpsilon(t, 0.1*n, run(t, b.Sum(param(tensor.F32, n, 2), 0).Def, x).Float(0), 2e-5)
 }
 
-func TestPanicsReachTheCaller(t *testing.T) {
-	assert.PanicsWithValue(t, "broken", func() {
-		new(Call).parallel(8, 8*minParallel, func(*Call, *worker, int) { panic("broken") })
-	})
+func TestPackedWeightsGiveTheSameBits(t *testing.T) {
+	b, param := builder()
+	for _, transposed := range []bool{false, true} {
+		shape := map[bool][]int{false: {300, 144}, true: {144, 300}}[transposed]
+		op := b.MatMulT(param(tensor.F32, 2, 5, 300), param(tensor.F32, shape...), false, transposed).Def
+		x, w := noise(op.Args[0].Type), noise(op.Args[1].Type)
+		packing, ok := PackingOf(op)
+		require.True(t, ok)
+
+		packed, got := w.Clone(), dirty(op)
+		packing.Pack(&shared, packed.Bytes)
+		require.NoError(t, shared.Run(CompilePacked(op), got.Bytes, x.Bytes, packed.Bytes))
+		assert.Equal(t, run(t, op, x, w), got)
+		packing.Unpack(&shared, packed.Bytes)
+		assert.Equal(t, w, packed)
+	}
+	_, ok := PackingOf(b.MatMul(param(tensor.F32, 2, 3), param(tensor.F32, 3, 17)).Def)
+	assert.False(t, ok, "a last panel that is padded would not fit")
+}
+
+func noise(t *ir.Type) *tensor.Tensor {
+	x := tensor.New(t.DType, t.Shape...)
+	for i := range x.Len() {
+		x.SetFloat(i, float64(i*i%1009)/1009-0.5)
+	}
+	return x
 }

@@ -1,0 +1,38 @@
+package parallel
+
+import (
+	"slices"
+	"sync"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+)
+
+func TestEachTaskRunsOnce(t *testing.T) {
+	var team Team
+	for _, size := range []int{1, 5, 2, 200} {
+		runs, busy := make([]int, 100), make([]sync.Mutex, size)
+		team.Run(size, len(runs), func(member, i int) {
+			assert.True(t, busy[member].TryLock(), "two goroutines are member %d", member)
+			runs[i]++
+			busy[member].Unlock()
+		})
+		assert.Equal(t, slices.Repeat([]int{1}, len(runs)), runs)
+	}
+}
+
+func TestTasksRunSideBySide(t *testing.T) {
+	meet, got := make(chan int), 0
+	new(Team).Run(2, 2, func(_, i int) {
+		if i == 0 {
+			meet <- 7
+		} else {
+			got = <-meet
+		}
+	})
+	assert.Equal(t, 7, got)
+}
+
+func TestPanicsReachTheCaller(t *testing.T) {
+	assert.PanicsWithValue(t, "broken", func() { new(Team).Run(3, 8, func(int, int) { panic("broken") }) })
+}
