@@ -1,0 +1,15 @@
+package model
+
+import "golang.org/x/sys/unix"
+
+// allocate returns zeroed memory outside Go's heap. The collector lets garbage
+// grow as large as the heap, so weights kept there would double the peak.
+func allocate(size int) ([]byte, error) {
+	block, err := unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON)
+	if err == nil {
+		_ = unix.Madvise(block, unix.MADV_HUGEPAGE) // only advice
+	}
+	return block, err
+}
+
+func release(block []byte) error { return unix.Munmap(block) }
