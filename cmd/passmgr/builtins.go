@@ -1,6 +1,7 @@
 package main
 
 import (
+	"github.com/passmgr/passmgr/backends/model"
 	"github.com/passmgr/passmgr/core/backend"
 	"github.com/passmgr/passmgr/core/manager"
 	"github.com/passmgr/passmgr/core/pass"
@@ -16,6 +17,6 @@ func builtins() manager.Registry {
 			programs.Pass,
 			schedule.Pass,
 		},
-		Backends: []*backend.Backend{},
+		Backends: []*backend.Backend{model.Backend},
 	}
 }
