@@ -89,4 +89,7 @@ const (
 	// NoteSynthetic on a module says how inputs are made on the device, in
 	// place of all data streams: "zeros", "normal" or "uniform".
 	NoteSynthetic Key[string] = "synthetic"
+	// NoteFolded on a module names, one to a line, the model's float initializers
+	// that are not weights: scalars, and those that are unused or only decide a shape.
+	NoteFolded Key[string] = "folded"
 )

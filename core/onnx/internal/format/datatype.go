@@ -1,0 +1,43 @@
+package format
+
+import (
+	"fmt"
+
+	"github.com/passmgr/passmgr/core/tensor"
+)
+
+// DataType is ONNX's number for an element type.
+type DataType int
+
+var dataTypes = [...]struct {
+	name  string
+	dtype tensor.DType
+}{
+	0: {name: "undefined"},
+	1: {"float32", tensor.F32}, 10: {"float16", tensor.F16}, 11: {"float64", tensor.F64}, 16: {"bfloat16", tensor.BF16},
+	2: {"uint8", tensor.U8}, 4: {"uint16", tensor.U16}, 12: {"uint32", tensor.U32}, 13: {"uint64", tensor.U64},
+	3: {"int8", tensor.I8}, 5: {"int16", tensor.I16}, 6: {"int32", tensor.I32}, 7: {"int64", tensor.I64},
+	9: {"bool", tensor.Bool},
+
+	8: {name: "string"}, 14: {name: "complex64"}, 15: {name: "complex128"},
+	17: {name: "float8e4m3fn"}, 18: {name: "float8e4m3fnuz"}, 19: {name: "float8e5m2"}, 20: {name: "float8e5m2fnuz"},
+	21: {name: "uint4"}, 22: {name: "int4"}, 23: {name: "float4e2m1"}, 24: {name: "float8e8m0"},
+	25: {name: "uint2"}, 26: {name: "int2"},
+}
+
+func (t DataType) known() bool { return 0 <= t && int(t) < len(dataTypes) }
+
+// DType returns the matching type of the IR, or an error if it has none.
+func (t DataType) DType() (tensor.DType, error) {
+	if !t.known() || dataTypes[t].dtype == 0 {
+		return 0, fmt.Errorf("the element type %v is not supported", t)
+	}
+	return dataTypes[t].dtype, nil
+}
+
+func (t DataType) String() string {
+	if !t.known() {
+		return fmt.Sprintf("number %d", int(t))
+	}
+	return dataTypes[t].name
+}

@@ -1,0 +1,410 @@
+package format
+
+import (
+	"cmp"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"iter"
+	"math"
+
+	"google.golang.org/protobuf/encoding/protowire"
+
+	"github.com/passmgr/passmgr/core/diag"
+)
+
+// Field numbers that both reading and rewriting need. The rest appear once,
+// in the switch that decodes their message.
+const (
+	modelGraph       = 7
+	modelFunction    = 25
+	functionNode     = 7
+	graphNode        = 1
+	graphInitializer = 5
+	nodeAttribute    = 5
+	attributeName    = 1
+	attributeInt     = 3
+	attributeTensor  = 5
+	attributeGraph   = 6
+	attributeType    = 20
+)
+
+// Decode reads a model. Its tensors refer to file, which must not change.
+func Decode(file []byte) (*Model, error) {
+	if err := sniff(file); err != nil {
+		return nil, err
+	}
+	d := decoder{file: file}
+	m := d.model(file)
+	switch {
+	case d.err != nil:
+		return nil, d.explain("an ONNX model")
+	case m.Graph == nil:
+		return nil, diag.Input("the file holds no ONNX graph").
+			Hint("it may be cut short, or another kind of protobuf file such as a tensor or a TensorFlow model")
+	case len(m.Opsets) == 0:
+		return nil, diag.Input("the model names no operator set").
+			Hint("the file may be cut short; download or export it again")
+	}
+	return m, nil
+}
+
+// DecodeTensor reads a file that holds one tensor.
+func DecodeTensor(file []byte) (*Tensor, error) {
+	if err := sniff(file); err != nil {
+		return nil, err
+	}
+	d := decoder{file: file}
+	t := d.tensor(file)
+	if d.err != nil {
+		return nil, d.explain("an ONNX tensor")
+	}
+	return t, nil
+}
+
+// decoder keeps the first error, after which every message appears empty.
+type decoder struct {
+	file                  []byte
+	err                   error
+	nodes, entries, depth int
+}
+
+// field is one field of a message.
+type field struct {
+	number protowire.Number
+	kind   protowire.Type
+	whole  []byte // with its tag
+	bytes  []byte // the payload, without a length
+}
+
+func (d *decoder) fail(err error) { d.err = cmp.Or(d.err, err) }
+
+func (d *decoder) explain(want string) error {
+	if e, ok := errors.AsType[*diag.Error](d.err); ok {
+		return e
+	}
+	return diag.Input("the file is cut short, damaged or not %s: %v", want, d.err).
+		Hint("download or export it again")
+}
+
+// offset returns where b, a part of the file, starts.
+func (d *decoder) offset(b []byte) int { return cap(d.file) - cap(b) }
+
+func (d *decoder) fields(message []byte) iter.Seq[field] {
+	return func(yield func(field) bool) {
+		for len(message) > 0 && d.err == nil {
+			f, ok := nextField(message)
+			if !ok {
+				d.fail(fmt.Errorf("the field at byte %d of %d is incomplete", d.offset(message), len(d.file)))
+				return
+			}
+			if message = message[len(f.whole):]; !yield(f) {
+				return
+			}
+		}
+	}
+}
+
+func nextField(message []byte) (field, bool) {
+	number, kind, tag := protowire.ConsumeTag(message)
+	if tag < 0 || kind == protowire.StartGroupType {
+		return field{}, false
+	}
+	size := protowire.ConsumeFieldValue(number, kind, message[tag:])
+	if size < 0 {
+		return field{}, false
+	}
+	f := field{number, kind, message[:tag+size], message[tag : tag+size]}
+	if kind == protowire.BytesType {
+		f.bytes, _ = protowire.ConsumeBytes(f.bytes)
+	}
+	return f, true
+}
+
+// count charges for one decoded entry, since an entry of two bytes in the file
+// can take a hundred in memory.
+func (d *decoder) count() {
+	if d.entries++; d.entries > MaxEntries {
+		d.fail(diag.Input("the file has more than %d entries, which is the limit", MaxEntries))
+	}
+}
+
+func (d *decoder) expect(f field, kind protowire.Type) bool {
+	if f.kind != kind {
+		d.fail(fmt.Errorf("the field at byte %d has the wrong type", d.offset(f.whole)))
+	}
+	return f.kind == kind
+}
+
+func (d *decoder) bytes(f field) []byte {
+	d.count()
+	if !d.expect(f, protowire.BytesType) {
+		return nil
+	}
+	return f.bytes
+}
+
+func (d *decoder) string(f field) string { return string(d.bytes(f)) }
+
+func (d *decoder) int(f field) int {
+	if !d.expect(f, protowire.VarintType) {
+		return 0
+	}
+	v, _ := protowire.ConsumeVarint(f.bytes)
+	return int(v)
+}
+
+// varints yields the integers of a repeated field, packed or not.
+func (d *decoder) varints(f field) iter.Seq[int] {
+	return func(yield func(int) bool) {
+		if f.kind != protowire.BytesType && !d.expect(f, protowire.VarintType) {
+			return
+		}
+		for b := f.bytes; len(b) > 0 && d.err == nil; {
+			v, n := protowire.ConsumeVarint(b)
+			if n < 0 {
+				d.fail(fmt.Errorf("the number at byte %d is incomplete", d.offset(b)))
+				return
+			}
+			if b = b[n:]; !yield(int(v)) {
+				return
+			}
+		}
+	}
+}
+
+func (d *decoder) appendInts(list []int, f field) []int {
+	for v := range d.varints(f) {
+		d.count()
+		list = append(list, v)
+	}
+	return list
+}
+
+func (d *decoder) appendFloats(list []float64, f field) []float64 {
+	if f.kind != protowire.BytesType && !d.expect(f, protowire.Fixed32Type) {
+		return list
+	}
+	for b := f.bytes; len(b) >= 4 && d.err == nil; b = b[4:] {
+		d.count()
+		list = append(list, float64(math.Float32frombits(binary.LittleEndian.Uint32(b))))
+	}
+	return list
+}
+
+func (d *decoder) model(message []byte) *Model {
+	m := &Model{Opsets: map[string]int{}, file: message}
+	for f := range d.fields(message) {
+		switch f.number {
+		case modelGraph:
+			m.Graph = d.graph(d.bytes(f))
+		case 8:
+			d.opset(d.bytes(f), m.Opsets)
+		case 14:
+			key, value := d.entry(d.bytes(f))
+			m.Metadata = append(m.Metadata, Entry{string(key), string(value)})
+		case modelFunction:
+			m.Functions = append(m.Functions, d.function(d.bytes(f)))
+		}
+	}
+	return m
+}
+
+func (d *decoder) opset(message []byte, opsets map[string]int) {
+	domain, version := "", 0
+	for f := range d.fields(message) {
+		switch f.number {
+		case 1:
+			domain = d.domain(f)
+		case 2:
+			version = d.int(f)
+		}
+	}
+	opsets[domain] = version
+}
+
+func (d *decoder) domain(f field) string {
+	if name := d.string(f); name != "ai.onnx" {
+		return name
+	}
+	return ""
+}
+
+func (d *decoder) entry(message []byte) (key, value []byte) {
+	for f := range d.fields(message) {
+		switch f.number {
+		case 1:
+			key = f.bytes
+		case 2:
+			value = f.bytes
+		}
+	}
+	return key, value
+}
+
+func (d *decoder) function(message []byte) *Function {
+	fn := &Function{Opsets: map[string]int{}}
+	for f := range d.fields(message) {
+		switch f.number {
+		case 1:
+			fn.Name = d.string(f)
+		case 4:
+			fn.Body.Inputs = append(fn.Body.Inputs, ValueInfo{Name: d.string(f)})
+		case 5:
+			fn.Body.Outputs = append(fn.Body.Outputs, ValueInfo{Name: d.string(f)})
+		case functionNode:
+			fn.Body.Nodes = append(fn.Body.Nodes, d.node(d.bytes(f)))
+		case 9:
+			d.opset(d.bytes(f), fn.Opsets)
+		case 10:
+			fn.Domain = d.domain(f)
+		case 11:
+			fn.Defaults = append(fn.Defaults, d.attribute(d.bytes(f)))
+		case 13:
+			fn.Overload = d.string(f)
+		}
+	}
+	return fn
+}
+
+func (d *decoder) graph(message []byte) *Graph {
+	if d.depth++; d.depth > MaxNesting {
+		d.fail(diag.Input("graphs are nested more than %d deep, which is the limit", MaxNesting))
+	}
+	g := &Graph{}
+	for f := range d.fields(message) {
+		switch f.number {
+		case graphNode:
+			g.Nodes = append(g.Nodes, d.node(d.bytes(f)))
+		case graphInitializer:
+			g.Initializers = append(g.Initializers, d.tensor(d.bytes(f)))
+		case 11:
+			g.Inputs = append(g.Inputs, d.valueInfo(d.bytes(f)))
+		case 12:
+			g.Outputs = append(g.Outputs, d.valueInfo(d.bytes(f)))
+		case 15:
+			g.Initializers = append(g.Initializers, d.sparse(d.bytes(f)))
+		}
+	}
+	d.depth--
+	return g
+}
+
+func (d *decoder) node(message []byte) *Node {
+	if d.nodes++; d.nodes > MaxNodes {
+		d.fail(diag.Input("the model has more than %d nodes, which is the limit", MaxNodes))
+	}
+	n := &Node{}
+	for f := range d.fields(message) {
+		switch f.number {
+		case 1:
+			n.Inputs = append(n.Inputs, d.string(f))
+		case 2:
+			n.Outputs = append(n.Outputs, d.string(f))
+		case 3:
+			n.Name = d.string(f)
+		case 4:
+			n.Op = d.string(f)
+		case nodeAttribute:
+			n.Attributes = append(n.Attributes, d.attribute(d.bytes(f)))
+		case 7:
+			n.Domain = d.domain(f)
+		case 8:
+			n.Overload = d.string(f)
+		case 9:
+			if key, value := d.entry(f.bytes); string(key) == "pkg.torch.onnx.name_scopes" {
+				n.Scopes = value
+			}
+		}
+	}
+	return n
+}
+
+// The values of AttributeProto.type whose field a writer may omit when it is zero.
+const (
+	typeFloat  = 1
+	typeInt    = 2
+	typeString = 3
+)
+
+func (d *decoder) attribute(message []byte) *Attribute {
+	a, kind := &Attribute{}, 0
+	for f := range d.fields(message) {
+		switch f.number {
+		case attributeName:
+			a.Name = d.string(f)
+		case 2, 7:
+			a.Floats = d.appendFloats(a.Floats, f)
+		case attributeInt, 8:
+			a.Ints = d.appendInts(a.Ints, f)
+		case 4, 9:
+			a.Strings = append(a.Strings, d.string(f))
+		case attributeTensor:
+			a.Tensor = d.tensor(d.bytes(f))
+		case attributeGraph:
+			a.Graph = d.graph(d.bytes(f))
+		case attributeType:
+			kind = d.int(f)
+		case 21:
+			a.Ref = d.string(f)
+		case 22:
+			a.Tensor = d.sparse(d.bytes(f))
+		}
+	}
+	switch {
+	case kind == typeFloat && a.Floats == nil:
+		a.Floats = []float64{0}
+	case kind == typeInt && a.Ints == nil:
+		a.Ints = []int{0}
+	case kind == typeString && a.Strings == nil:
+		a.Strings = []string{""}
+	}
+	return a
+}
+
+var valueKinds = map[protowire.Number]string{1: "tensor", 4: "sequence", 5: "map", 8: "sparse tensor", 9: "optional"}
+
+func (d *decoder) valueInfo(message []byte) ValueInfo {
+	var v ValueInfo
+	for f := range d.fields(message) {
+		switch f.number {
+		case 1:
+			v.Name = d.string(f)
+		case 2:
+			for f := range d.fields(d.bytes(f)) {
+				v.Kind = cmp.Or(valueKinds[f.number], v.Kind)
+				if f.number == 1 {
+					d.tensorType(d.bytes(f), &v)
+				}
+			}
+		}
+	}
+	return v
+}
+
+func (d *decoder) tensorType(message []byte, v *ValueInfo) {
+	for f := range d.fields(message) {
+		switch f.number {
+		case 1:
+			v.Type = DataType(d.int(f))
+		case 2:
+			v.HasShape = true
+			for f := range d.fields(d.bytes(f)) {
+				v.Dims = append(v.Dims, d.dim(d.bytes(f)))
+			}
+		}
+	}
+}
+
+func (d *decoder) dim(message []byte) Dim {
+	dim := Dim{Size: -1}
+	for f := range d.fields(message) {
+		switch f.number {
+		case 1:
+			dim.Size = max(d.int(f), -1)
+		case 2:
+			dim.Symbol = d.string(f)
+		}
+	}
+	return dim
+}

@@ -1,0 +1,86 @@
+// Package format reads and rewrites ONNX's protobuf messages. It decodes only
+// the fields that passmgr uses, and leaves tensor values where they are in the
+// file.
+package format
+
+// Limits on a model file. docs/onnx.md lists them.
+const (
+	MaxFileBytes = 1<<31 - 1 // protobuf's own limit
+	MaxNodes     = 1 << 22
+	MaxEntries   = 1 << 24 // messages, names and attribute list items, together
+	MaxNesting   = 32      // graphs within graphs, and calls within calls
+	MaxRank      = 16
+	MaxElements  = 1 << 40
+)
+
+// Model is a ModelProto.
+type Model struct {
+	Opsets    map[string]int // by domain; the default domain is ""
+	Graph     *Graph
+	Functions []*Function
+	Metadata  []Entry
+
+	file []byte
+}
+
+// Entry is one item of metadata.
+type Entry struct{ Key, Value string }
+
+// Graph is a GraphProto.
+type Graph struct {
+	Nodes           []*Node
+	Initializers    []*Tensor
+	Inputs, Outputs []ValueInfo
+}
+
+// Function is a FunctionProto: an operator that the model defines for itself.
+type Function struct {
+	Name, Domain, Overload string
+	Opsets                 map[string]int
+	Defaults               []*Attribute
+	Body                   Graph
+}
+
+// Node is a NodeProto. An input or output that is left out has an empty name.
+type Node struct {
+	Name, Op, Domain, Overload string
+	Inputs, Outputs            []string
+	Attributes                 []*Attribute
+	Scopes                     []byte // PyTorch's list of enclosing modules, as Python prints it
+}
+
+// Attribute returns the attribute with the given name, or nil.
+func (n *Node) Attribute(name string) *Attribute {
+	for _, a := range n.Attributes {
+		if a.Name == name {
+			return a
+		}
+	}
+	return nil
+}
+
+// Attribute is an AttributeProto. A single number or string is a list of one.
+type Attribute struct {
+	Name    string
+	Ref     string // within a function, the caller's attribute that this stands for
+	Ints    []int
+	Floats  []float64
+	Strings []string
+	Tensor  *Tensor
+	Graph   *Graph
+}
+
+// ValueInfo is the declared name and type of a graph's input or output.
+type ValueInfo struct {
+	Name     string
+	Kind     string // "tensor", "sequence", "map", "optional", "sparse tensor", or empty if undeclared
+	Type     DataType
+	HasShape bool
+	Dims     []Dim
+}
+
+// Dim is a declared dimension. Its Size is -1 unless the model fixes it.
+type Dim struct {
+	Size   int
+	Symbol string
+}

@@ -1,0 +1,176 @@
+package format
+
+import (
+	"cmp"
+	"io"
+	"maps"
+	"slices"
+	"strconv"
+
+	"google.golang.org/protobuf/encoding/protowire"
+)
+
+// Edit describes changes to a model. All else is copied byte for byte.
+type Edit struct {
+	// Tensor returns new storage for a tensor, or nil to leave it as it is.
+	// weight says whether the tensor is an initializer of the main graph.
+	Tensor func(t *Tensor, weight bool) (*Storage, error)
+	// Attributes returns integer attributes to set on a node of the main graph.
+	Attributes func(node int) map[string]int
+}
+
+// Storage is a tensor's values, or the place of them if External is set.
+type Storage struct {
+	Bytes    []byte
+	External *External
+}
+
+// Rope is an encoded message in pieces, so that weights are not copied into it.
+type Rope [][]byte
+
+// Len returns the size of the message in bytes.
+func (r Rope) Len() int {
+	n := 0
+	for _, piece := range r {
+		n += len(piece)
+	}
+	return n
+}
+
+// WriteTo writes the message.
+func (r Rope) WriteTo(w io.Writer) (int64, error) {
+	var total int64
+	for _, piece := range r {
+		n, err := w.Write(piece)
+		if total += int64(n); err != nil {
+			return total, err
+		}
+	}
+	return total, nil
+}
+
+// as returns the message as a field of another.
+func (r Rope) as(number protowire.Number) Rope {
+	header := protowire.AppendVarint(protowire.AppendTag(nil, number, protowire.BytesType), uint64(r.Len()))
+	return append(Rope{header}, r...)
+}
+
+func intField(number protowire.Number, value int) []byte {
+	return protowire.AppendVarint(protowire.AppendTag(nil, number, protowire.VarintType), uint64(value))
+}
+
+func stringField(number protowire.Number, value string) []byte {
+	return protowire.AppendString(protowire.AppendTag(nil, number, protowire.BytesType), value)
+}
+
+// Rewrite returns the model, encoded with the changes.
+func (m *Model) Rewrite(edit Edit) (Rope, error) {
+	r := rewriter{decoder{file: m.file}, edit}
+	rope := r.copy(m.file, func(f field) Rope {
+		switch f.number {
+		case modelGraph:
+			return r.graph(f.bytes, true).as(f.number)
+		case modelFunction:
+			return r.copy(f.bytes, func(f field) Rope {
+				if f.number != functionNode {
+					return nil
+				}
+				return r.node(f.bytes, nil).as(f.number)
+			}).as(f.number)
+		}
+		return nil
+	})
+	return rope, r.d.err
+}
+
+type rewriter struct {
+	d    decoder
+	edit Edit
+}
+
+// copy copies a message's fields, except those for which replace gives a Rope.
+func (r *rewriter) copy(message []byte, replace func(field) Rope) Rope {
+	rope := Rope{}
+	for f := range r.d.fields(message) {
+		if other := replace(f); other != nil {
+			rope = append(rope, other...)
+		} else {
+			rope = append(rope, f.whole)
+		}
+	}
+	return rope
+}
+
+func (r *rewriter) graph(message []byte, main bool) Rope {
+	index := -1
+	return r.copy(message, func(f field) Rope {
+		switch f.number {
+		case graphInitializer:
+			return r.tensor(f.bytes, main).as(f.number)
+		case graphNode:
+			var set map[string]int
+			if index++; main && r.edit.Attributes != nil {
+				set = r.edit.Attributes(index)
+			}
+			return r.node(f.bytes, set).as(f.number)
+		}
+		return nil
+	})
+}
+
+func (r *rewriter) node(message []byte, set map[string]int) Rope {
+	rope := r.copy(message, func(f field) Rope {
+		if f.number != nodeAttribute {
+			return nil
+		}
+		replaced := false
+		attribute := r.copy(f.bytes, func(f field) Rope {
+			switch f.number {
+			case attributeName:
+				_, replaced = set[string(f.bytes)]
+			case attributeTensor:
+				return r.tensor(f.bytes, false).as(f.number)
+			case attributeGraph:
+				return r.graph(f.bytes, false).as(f.number)
+			}
+			return nil
+		})
+		if replaced {
+			return Rope{}
+		}
+		return attribute.as(f.number)
+	})
+	for _, name := range slices.Sorted(maps.Keys(set)) {
+		attribute := Rope{stringField(attributeName, name), intField(attributeInt, set[name]), intField(attributeType, typeInt)}
+		rope = append(rope, attribute.as(nodeAttribute)...)
+	}
+	return rope
+}
+
+func (r *rewriter) tensor(message []byte, weight bool) Rope {
+	if r.edit.Tensor == nil {
+		return Rope{message}
+	}
+	storage, err := r.edit.Tensor(r.d.tensor(message), weight)
+	r.d.err = cmp.Or(r.d.err, err)
+	if storage == nil {
+		return Rope{message}
+	}
+	rope := r.copy(message, func(f field) Rope {
+		switch f.number {
+		case tensorFloats, tensorInt32s, tensorInt64s, tensorRaw, tensorDoubles, tensorUint64s, tensorExternal, tensorLocation:
+			return Rope{}
+		}
+		return nil
+	})
+	e := storage.External
+	if e == nil {
+		return append(rope, Rope{storage.Bytes}.as(tensorRaw)...)
+	}
+	for _, entry := range []Entry{
+		{"location", e.Location}, {"offset", strconv.FormatInt(e.Offset, 10)}, {"length", strconv.FormatInt(e.Length, 10)},
+	} {
+		rope = append(rope, Rope{stringField(1, entry.Key), stringField(2, entry.Value)}.as(tensorExternal)...)
+	}
+	return append(rope, intField(tensorLocation, 1))
+}

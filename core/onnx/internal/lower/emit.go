@@ -1,0 +1,180 @@
+package lower
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"github.com/passmgr/passmgr/core/ir"
+	"github.com/passmgr/passmgr/core/tensor"
+)
+
+// maxInlineBytes is the size of the largest constant that is held in an op.
+const maxInlineBytes = 256
+
+// emitter turns expressions into ops. A constant or a variable is fetched anew
+// by each node that uses it, so that every layer is complete in itself and no
+// such value has to cross between IPUs.
+type emitter struct {
+	*ir.Builder
+	site      *site
+	fetched   map[*expr]*ir.Value // for the current site
+	variables map[*stored]*ir.Var
+	constants map[constantKey]*ir.Var
+	streams   map[*Input]*ir.Stream
+	onIOTiles map[string]bool
+}
+
+// constantKey identifies a constant by its type and bytes, so that equal ones share a variable.
+type constantKey struct {
+	t     *ir.Type
+	bytes string
+}
+
+func (g *graph) emit(inputs, outputs []*expr) *ir.Module {
+	g.markLive(outputs)
+	g.checkAllPlaced()
+	m := ir.NewModule()
+	m.Batch = g.Batch
+	e := &emitter{
+		Builder: ir.NewBuilder(m, m.AddFunc("step", ir.RoleStep)),
+		fetched: map[*expr]*ir.Value{}, variables: map[*stored]*ir.Var{}, constants: map[constantKey]*ir.Var{},
+		streams: map[*Input]*ir.Stream{}, onIOTiles: g.streamsOnIOTiles(),
+	}
+	for _, x := range inputs {
+		if x.live {
+			e.streams[x.input] = m.AddInput(x.input.Name, x.draft.Type)
+		}
+	}
+	var args []*ir.Value
+	for _, x := range g.exprs {
+		if !x.live {
+			continue
+		}
+		if e.moveTo(x.site); x.random != 0 {
+			x.emitted = e.Uniform(x.random, x.shape...)
+			continue
+		}
+		args = args[:0]
+		for _, a := range x.args {
+			args = append(args, e.fetch(a))
+		}
+		x.op.Origin, x.op.Notes, x.draft.Name = e.Origin, e.Notes, x.name
+		x.emitted = e.Clone(x.op, args...).Result()
+	}
+	sent := map[string]bool{}
+	for i, x := range outputs {
+		if name := g.Model.Graph.Outputs[i].Name; !sent[name] {
+			sent[name] = true
+			e.moveTo(cmp.Or(x.site, e.site))
+			e.Store(m.AddOutput(name, x.draft.Type), e.fetch(x))
+		}
+	}
+	for _, u := range g.updates {
+		e.moveTo(u.value.site)
+		e.Write(e.variable(u.weight), e.fetch(u.value))
+	}
+	nameVariables(m)
+	g.noteFolded(m)
+	m.NumberSources()
+	m.Stamp("import")
+	m.Renumber()
+	return m
+}
+
+func (g *graph) markLive(outputs []*expr) {
+	for _, x := range outputs {
+		x.live = true
+	}
+	for _, u := range g.updates {
+		u.value.live = true
+	}
+	for _, x := range slices.Backward(g.exprs) {
+		for _, a := range x.args {
+			a.live = a.live || x.live
+		}
+	}
+}
+
+func (e *emitter) moveTo(s *site) {
+	if s != e.site {
+		e.site, e.Origin, e.Notes = s, ir.Origin{Node: s.origin}, s.notes
+		clear(e.fetched)
+	}
+}
+
+// fetch returns the value of x, emitting it first if it is a leaf.
+func (e *emitter) fetch(x *expr) *ir.Value {
+	if v := cmp.Or(x.emitted, e.fetched[x]); v != nil {
+		return v
+	}
+	// What a node asks for its own results does not apply to its operands.
+	defer func(notes ir.Attrs) { e.Notes = notes }(e.Notes)
+	ir.NoteWantRecompute.Delete(&e.Notes)
+	ir.NoteWantLocation.Delete(&e.Notes)
+	switch {
+	case x.input != nil:
+		if e.onIOTiles[x.name] {
+			ir.NoteWantIOTiles.Set(&e.Notes, true)
+		}
+		x.emitted = e.Load(e.streams[x.input])
+		x.emitted.Name = x.name
+		return x.emitted
+	case x.stored != nil:
+		e.fetched[x] = e.Read(e.variable(x))
+	default:
+		e.fetched[x] = e.Broadcast(e.constant(x), x.shape...)
+	}
+	return e.fetched[x]
+}
+
+func (e *emitter) variable(x *expr) *ir.Var {
+	s := x.stored
+	if e.variables[s] == nil {
+		e.variables[s] = e.Module.AddVar(s.name, s.class, x.draft.Type)
+		e.variables[s].Init = s.data
+	}
+	return e.variables[s]
+}
+
+// constant returns x's values as they are stored, before any broadcast.
+func (e *emitter) constant(x *expr) *ir.Value {
+	t := x.values
+	if t.Len() != x.count() {
+		t = withoutLeadingOnes(t)
+	}
+	if len(t.Bytes) <= maxInlineBytes {
+		return e.Const(t)
+	}
+	key := constantKey{ir.TypeOf(t.DType, t.Shape...), string(t.Bytes)}
+	if e.constants[key] == nil {
+		e.constants[key] = e.Module.AddVar(x.name, ir.Constant, key.t)
+		e.constants[key].Init = &tensor.Data{DType: t.DType, Shape: t.Shape, Bytes: t.Bytes}
+	}
+	return e.Read(e.constants[key])
+}
+
+// nameVariables makes names distinct, leaving those of the weights as the model has them.
+func nameVariables(m *ir.Module) {
+	weights := slices.DeleteFunc(slices.Clone(m.Vars), func(v *ir.Var) bool { return v.Class != ir.Weight })
+	fresh := (&ir.Module{Vars: weights}).VarNamer()
+	for _, v := range m.Vars {
+		if v.Class != ir.Weight {
+			v.Name = fresh(cmp.Or(v.Name, "constant"))
+		}
+	}
+}
+
+// noteFolded lists the float initializers that did not become weights, since a user may still name them.
+func (g *graph) noteFolded(m *ir.Module) {
+	var names []string
+	for _, t := range g.Model.Graph.Initializers {
+		x := g.tensors[t]
+		if dtype, _ := t.Type.DType(); dtype.IsFloat() && (x == nil || !x.live || !isWeight(t)) {
+			names = append(names, t.Name)
+		}
+	}
+	if len(names) > 0 {
+		ir.NoteFolded.Set(&m.Notes, strings.Join(names, "\n"))
+	}
+}

@@ -1,0 +1,130 @@
+package lower
+
+import (
+	"context"
+	"slices"
+
+	"github.com/passmgr/passmgr/core/ir"
+	"github.com/passmgr/passmgr/core/onnx/internal/format"
+	"github.com/passmgr/passmgr/core/tensor"
+)
+
+// Limits on what a model may expand to. docs/onnx.md lists them.
+const (
+	MaxOps    = 1 << 22 // including those that are folded away
+	MaxUnroll = 1 << 16 // steps of one loop or recurrent layer; tensors in one sequence
+
+	maxExtent = 1<<31 - 1 // a kernel size, stride or padding, so that two multiply safely
+)
+
+// expr is a tensor of the model being imported. Expressions simplify and fold
+// themselves as they are made, and only those that an output needs become ops.
+// One of op, values, stored, input and random says where it comes from.
+type expr struct {
+	g     *graph
+	dtype tensor.DType
+	shape []int
+
+	op   *ir.Op // a draft, whose arguments stand for args
+	args []*expr
+	// A constant's values, of the same rank, with length 1 on each axis along which they repeat.
+	values *tensor.Tensor
+	stored *stored
+	input  *Input
+	random int // the key of a source of uniform numbers, from 1
+
+	draft *ir.Value // what stands for it in the drafts of its users
+	site  *site
+	name  string
+
+	known   *tensor.Tensor // its value, once a shape has needed it
+	live    bool
+	emitted *ir.Value
+}
+
+// graph is the state of one import.
+type graph struct {
+	Request
+	ctx       context.Context
+	source    *format.Source
+	operators map[operatorID]Operator
+	functions map[operatorID]*format.Function
+	plans     map[*format.Graph]*plan
+	tensors   map[*format.Tensor]*expr
+	warned    map[string]bool
+
+	b     *ir.Builder // drafts ops, for the sake of its type rules
+	exprs []*expr     // ops and random sources, in order
+	site  *site       // of the node being lowered
+	depth int         // of subgraphs and calls
+
+	steps, constantBytes, randomKeys int
+	updates                          []update
+}
+
+// step counts work against the limit, and notices cancellation.
+func (g *graph) step() {
+	g.steps++
+	require(g.steps <= MaxOps, "the model expands to more than %d ops, which is the limit", MaxOps)
+	if g.steps%1024 == 0 && g.ctx.Err() != nil {
+		panic(cancelled{})
+	}
+}
+
+type cancelled struct{}
+
+// unroll refuses a count of steps that is past the limit.
+func (g *graph) unroll(count int, what string) {
+	require(count <= MaxUnroll, "it has %d %s, and the limit on unrolling is %d", count, what, MaxUnroll)
+}
+
+func checkShape(shape []int) { must(0, format.CheckShape(shape)) }
+
+// leaf returns an expression whose source the caller sets.
+func (g *graph) leaf(dtype tensor.DType, shape []int) *expr {
+	checkShape(shape)
+	t := ir.TypeOf(dtype, shape...)
+	return &expr{g: g, dtype: dtype, shape: t.Shape, draft: &ir.Value{Type: t}, site: g.site}
+}
+
+// derive returns the expression for a value that g.b has drafted from args.
+func (g *graph) derive(v *ir.Value, args ...*expr) *expr {
+	g.step()
+	g.b.Func.Ops = g.b.Func.Ops[:0]
+	checkShape(v.Type.Shape)
+	x := &expr{g: g, dtype: v.Type.DType, shape: v.Type.Shape, op: v.Def, args: args, draft: v, site: g.site}
+	if folded := g.fold(x); folded != nil {
+		return folded
+	}
+	g.exprs = append(g.exprs, x)
+	return x
+}
+
+func drafts(xs []*expr) []*ir.Value {
+	values := make([]*ir.Value, len(xs))
+	for i, x := range xs {
+		values[i] = x.draft
+	}
+	return values
+}
+
+// uniformRandom returns float32 numbers from 0 up to 1, new for each micro-batch.
+func (g *graph) uniformRandom(shape []int) *expr {
+	g.step()
+	g.randomKeys++
+	x := g.leaf(tensor.F32, shape)
+	x.random, g.exprs = g.randomKeys, append(g.exprs, x)
+	return x
+}
+
+func (x *expr) String() string { return tensor.TypeString(x.dtype, x.shape) }
+
+func (x *expr) rank() int  { return len(x.shape) }
+func (x *expr) count() int { return tensor.Count(x.shape) }
+
+// dim returns the length of an axis, which may be negative.
+func (x *expr) dim(axis int) int { return x.shape[axisOf(axis, x.rank())] }
+
+func (x *expr) is(kind ir.Kind) bool { return x.op != nil && x.op.Kind == kind }
+
+func (x *expr) hasShape(shape []int) bool { return slices.Equal(x.shape, shape) }

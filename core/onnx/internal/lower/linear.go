@@ -1,0 +1,70 @@
+package lower
+
+import (
+	"slices"
+
+	"github.com/passmgr/passmgr/core/onnx/internal/format"
+)
+
+func linearOperators() []Operator {
+	return []Operator{
+		op("Det", 1, "", wide(det)),
+		op("Einsum", variadic, "equation", einsum),
+		op("Gemm", 3, "alpha beta transA transB broadcast", gemm),
+		op("MatMul", 2, "", func(n *node) value { return dot(n.in(0), n.in(1)) }),
+	}
+}
+
+// dot multiplies as numpy.matmul does, vectors included.
+func dot(a, b *expr) *expr {
+	switch {
+	case a.rank() == 1:
+		y := dot(a.unsqueeze(0), b)
+		return y.squeeze(y.rank() - min(b.rank(), 2))
+	case b.rank() == 1:
+		y := a.matmul(b.unsqueeze(1))
+		return y.squeeze(y.rank() - 1)
+	}
+	return a.matmul(b)
+}
+
+func gemm(n *node) value {
+	a, b := n.ranked(0, 2, 2), n.ranked(1, 2, 2)
+	if n.flag("transA") {
+		a = a.swap()
+	}
+	if n.flag("transB") {
+		b = b.swap()
+	}
+	scaled := func(x *expr, factor float64) *expr {
+		if factor == 1 {
+			return x
+		}
+		return x.floating().times(factor).cast(x.dtype)
+	}
+	y := scaled(a.matmul(b), n.float("alpha", 1))
+	if beta := n.float("beta", 1); n.given(2) && beta != 0 {
+		y = y.add(scaled(n.in(2), beta).broadcast(y.shape...))
+	}
+	return y
+}
+
+// det eliminates one row and column at a time, pivoting on the largest entry of the first column.
+func det(n *node) value {
+	x := n.ranked(0, 2, format.MaxRank)
+	require(x.dim(-1) == x.dim(-2), "%v is not square", x)
+	n.unroll(x.dim(-1), "rows")
+	rows, columns := x.rank()-2, x.rank()-1
+	result := n.full(x.dtype, slices.Concat(x.shape[:rows], []int{1, 1}), 1)
+	for size := x.dim(-1); size > 0; size-- {
+		best := argExtreme(x.slice(columns, 0, 1).abs(), rows, maximum, false)
+		pivotRow := x.gather(best.squeeze(columns), rows, rows)
+		pivot := pivotRow.slice(columns, 0, 1)
+		result = result.mul(where(best.eq(best.like(0)), pivot, pivot.neg()))
+
+		rest := where(x.positions(rows).eq(best), x.slice(rows, 0, 1), x).slice(rows, 1, size)
+		factors := rest.slice(columns, 0, 1).div(where(pivot.eq(x.like(0)), x.like(1), pivot))
+		x = rest.slice(columns, 1, size).sub(factors.mul(pivotRow.slice(columns, 1, size)))
+	}
+	return result.squeeze(rows, columns)
+}

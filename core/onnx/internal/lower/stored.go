@@ -1,0 +1,89 @@
+package lower
+
+import (
+	"maps"
+	"slices"
+	"strconv"
+
+	"github.com/passmgr/passmgr/core/diag"
+	"github.com/passmgr/passmgr/core/ir"
+	"github.com/passmgr/passmgr/core/onnx/internal/format"
+	"github.com/passmgr/passmgr/core/tensor"
+)
+
+// maxReadBytes is the size of the largest constant that is read so that it can be folded.
+const maxReadBytes = 1 << 20
+
+// stored is a tensor that stays in its file and becomes a variable.
+type stored struct {
+	name  string
+	class ir.Class
+	data  *tensor.Data
+
+	tracked bool // it has an update
+}
+
+// update is a new value that a weight takes at the end of each micro-batch.
+type update struct{ weight, value *expr }
+
+// isWeight reports whether an initializer of the main graph can be trained.
+func isWeight(t *format.Tensor) bool {
+	dtype, err := t.Type.DType()
+	return err == nil && dtype.IsFloat() && len(t.Shape) > 0 && !slices.Contains(t.Shape, 0)
+}
+
+// stored returns the expression for a tensor of the model. main says whether it
+// is an initializer of the main graph.
+func (g *graph) stored(t *format.Tensor, name string, main bool) *expr {
+	if x := g.tensors[t]; x != nil {
+		return x
+	}
+	dtype, err := t.Type.DType()
+	data, replaced := g.Weights[name]
+	if replaced = replaced && main; err == nil && !replaced {
+		data, err = t.Data(g.source)
+	}
+	if err != nil {
+		panic(asInput(err).About("tensor " + strconv.Quote(name)))
+	}
+	x := g.leaf(dtype, t.Shape)
+	switch small := data.Size() <= maxReadBytes; {
+	case main && isWeight(t):
+		x.stored = &stored{name: name, class: ir.Weight, data: data}
+	case data.Size() == 0:
+		x = g.constant(tensor.New(dtype, t.Shape...))
+	case small && replaced:
+		x = g.constant(must(data.Load()).Convert(dtype))
+	case small && !t.IsExternal():
+		x = g.constant(must(t.Load(g.source)))
+	default:
+		x.stored = &stored{name: name, class: ir.Constant, data: data}
+	}
+	x.name, g.tensors[t] = name, x
+	return x
+}
+
+// checkReplacements refuses replacement weights that do not suit the model.
+func (g *graph) checkReplacements(initializers map[string]*format.Tensor) {
+	for _, name := range slices.Sorted(maps.Keys(g.Weights)) {
+		t, data := initializers[name], g.Weights[name]
+		if t == nil {
+			panic(diag.Input("there is a replacement for %q, but the model has no such initializer", name).
+				Suggest(name, slices.Collect(maps.Keys(initializers))))
+		}
+		dtype := must(t.Type.DType())
+		require(slices.Equal(t.Shape, data.Shape) && (data.DType == dtype || data.DType.IsFloat() && dtype.IsFloat()),
+			"the replacement for %q is %s, but the model's is %s",
+			name, tensor.TypeString(data.DType, data.Shape), tensor.TypeString(dtype, t.Shape))
+	}
+}
+
+// track makes a weight that is a running statistic follow its new value during training.
+func (g *graph) track(weight, value *expr) {
+	if !g.Training || weight.stored == nil || weight.stored.class != ir.Weight {
+		return
+	}
+	require(!weight.stored.tracked, "it updates the running statistic %q a second time in one step", weight.stored.name)
+	weight.stored.tracked = true
+	g.updates = append(g.updates, update{weight, value})
+}
