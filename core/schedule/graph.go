@@ -186,13 +186,13 @@ func (g *Graph) Resident(bytes int64, device int) {
 }
 
 func (g *Graph) constrain(from, to int32, kind Kind, why Reason) {
-	g.from, g.to = append(g.from, from), append(g.to, to)
-	g.kind, g.why = append(g.kind, kind), append(g.why, why)
+	g.from, g.to = rows.Push(g.from, from), rows.Push(g.to, to)
+	g.kind, g.why = append(g.kind, kind), rows.Push(g.why, why)
 }
 
 func (g *Graph) weigh(t term, ops ...Op) {
 	t.alloc = int32(g.users.Len())
-	g.terms = append(g.terms, t)
+	g.terms = rows.Push(g.terms, t)
 	for _, op := range ops {
 		g.users.Add(int32(op))
 	}

@@ -20,6 +20,12 @@ const (
 	formHint      = `a graph is {"ops": [{"address", "outs", "allocs", "debugString", "fwdLink"}], "allocs": [{"address", "weight"}]}`
 )
 
+// The members of an op and of an alloc, in their usual order.
+var (
+	opFields    = [...]string{`"address":`, `"outs":`, `"allocs":`, `"debugString":`, `"fwdLink":`}
+	allocFields = [...]string{`"address":`, `"weight":`, `"device":`}
+)
+
 // ReadJSON reads a graph in the JSON form of Poprithms' shift scheduler, plain or gzipped, of at
 // most 1 GiB once decompressed. Its ops' numbers are their addresses. See docs/scheduler.md.
 func ReadJSON(ctx context.Context, r io.Reader) (*Graph, error) {
@@ -115,8 +121,8 @@ func (d *document) readAddresses(list *rows.Table, what string) {
 
 func (d *document) readOp() {
 	address, link, addressed := int32(0), int32(none), false
-	for more := d.open('{', '}'); more; more = d.more('}') {
-		switch string(d.key()) {
+	for i, more := 0, d.open('{', '}'); more; i, more = i+1, d.more('}') {
+		switch d.field(opFields[i%len(opFields)]) {
 		case "address":
 			address, addressed = d.address(), true
 		case "outs":
@@ -132,8 +138,8 @@ func (d *document) readOp() {
 		}
 	}
 	d.finishEntry("op", address, addressed, len(d.ops))
-	d.ops, d.links = append(d.ops, address), append(d.links, link)
-	d.nameEnds = append(d.nameEnds, int32(len(d.names)))
+	d.ops, d.links = rows.Push(d.ops, address), rows.Push(d.links, link)
+	d.nameEnds = rows.Push(d.nameEnds, int32(len(d.names)))
 	d.outs.End()
 	d.uses.End()
 }
@@ -143,12 +149,15 @@ func (d *document) readAlloc() {
 	var address int32
 	var device int64
 	count, addressed := 0, false
-	for more := d.open('{', '}'); more; more = d.more('}') {
-		switch string(d.key()) {
+	for i, more := 0, d.open('{', '}'); more; i, more = i+1, d.more('}') {
+		switch d.field(allocFields[i%len(allocFields)]) {
 		case "address":
 			address, addressed = d.address(), true
 		case "weight":
 			for more := d.open('[', ']'); more; more = d.more(']') {
+				for d.literal("0,") {
+					count++
+				}
 				weight[min(count, lanes-1)] = d.number()
 				count++
 			}
@@ -164,10 +173,10 @@ func (d *document) readAlloc() {
 		d.fail(diag.Input("a weight has %d numbers, not %d", lanes, count))
 	}
 	d.finishEntry("alloc", address, addressed, len(d.allocs))
-	d.allocs = append(d.allocs, address)
+	d.allocs = rows.Push(d.allocs, address)
 	for lane, w := range weight {
 		if w != 0 {
-			d.terms = append(d.terms, term{w, address, uint16(device), uint8(lane)})
+			d.terms = rows.Push(d.terms, term{w, address, uint16(device), uint8(lane)})
 		}
 	}
 }

@@ -116,11 +116,28 @@ func (s *scanner) peek() byte {
 
 // take consumes c if it comes next.
 func (s *scanner) take(c byte) bool {
-	if s.at < len(s.window) && s.window[s.at] == c || s.peek() == c {
-		s.at++
-		return true
+	if s.peek() != c {
+		return false
 	}
-	return false
+	s.at++
+	return true
+}
+
+// literal consumes text if it comes next in the window, with no white space before it.
+func (s *scanner) literal(text string) bool {
+	if rest := s.window[s.at:]; len(rest) < len(text) || string(rest[:len(text)]) != text {
+		return false
+	}
+	s.at += len(text)
+	return true
+}
+
+// field returns a member's name, like key. It is much faster if the name, with its quotes and colon, is as expected.
+func (s *scanner) field(expected string) string {
+	if s.literal(expected) {
+		return expected[1 : len(expected)-2]
+	}
+	return string(s.key())
 }
 
 // open starts an array or object, and reports whether it has a first member.
@@ -134,7 +151,7 @@ func (s *scanner) open(opening, closing byte) bool {
 
 // more reports whether the array or object has another member.
 func (s *scanner) more(closing byte) bool {
-	if s.take(',') {
+	if s.literal(",") || s.take(',') {
 		return true
 	}
 	if !s.take(closing) {
@@ -172,9 +189,8 @@ func (s *scanner) text() []byte {
 				i++
 			case '"':
 				s.at += i + 1
-				// Poprithms does not escape what it writes, so a bad escape stands as it is.
-				if plain := ""; escaped && json.Unmarshal(rest[:i+1], &plain) == nil {
-					return []byte(plain)
+				if escaped {
+					return unescape(rest[:i+1])
 				}
 				return rest[1:i]
 			}
@@ -185,6 +201,16 @@ func (s *scanner) text() []byte {
 			return nil
 		}
 	}
+}
+
+// unescape returns the content of a quoted string. A bad escape stands as it is, since a name is
+// only for messages and Poprithms writes names without escaping them.
+func unescape(quoted []byte) []byte {
+	var plain string
+	if json.Unmarshal(quoted, &plain) != nil {
+		return quoted[1 : len(quoted)-1]
+	}
+	return []byte(plain)
 }
 
 // word returns the number or literal that comes next, without consuming it.

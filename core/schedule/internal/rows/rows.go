@@ -1,6 +1,17 @@
 // Package rows stores many short lists of integers in two flat slices.
 package rows
 
+import "slices"
+
+// Push is append that doubles the capacity. Append grows a long slice by a quarter, and so leaves
+// four times its length behind as garbage, each page of which costs a fault.
+func Push[T any](s []T, item T) []T {
+	if len(s) == cap(s) {
+		s = slices.Grow(s, len(s))
+	}
+	return append(s, item)
+}
+
 // Table holds the lists numbered 0 to Len()-1. The zero value holds none.
 type Table struct {
 	start []int32 // list i is items[start[i]:start[i+1]]
@@ -67,12 +78,12 @@ func (t *Table) At(i int32) []int32 { return t.items[t.start[i]:t.start[i+1]] }
 func (t *Table) Offset(i int32) int32 { return t.start[i] }
 
 // Add appends an item to the list being built.
-func (t *Table) Add(item int32) { t.items = append(t.items, item) }
+func (t *Table) Add(item int32) { t.items = Push(t.items, item) }
 
 // End completes the list being built.
 func (t *Table) End() {
 	if t.start == nil {
 		t.start = []int32{0}
 	}
-	t.start = append(t.start, int32(len(t.items)))
+	t.start = Push(t.start, int32(len(t.items)))
 }

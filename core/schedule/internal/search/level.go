@@ -138,7 +138,7 @@ func (c *contests) add(table *rows.Table, members []int32, w Weight) bool {
 		table.Add(v)
 	}
 	table.End()
-	c.weight = append(c.weight, w)
+	c.weight = rows.Push(c.weight, w)
 	return true
 }
 

@@ -103,7 +103,7 @@ func (s *state) blocks(most int32) rows.Table {
 		length      span
 		start, pred int32 // positions: of its first node, and of its latest predecessor
 	}
-	var stack []block
+	stack := make([]block, 0, s.size()/2)
 	latestBefore := func(start, end int32) int32 {
 		latest := int32(none)
 		for _, v := range s.order[start:end] {
