@@ -19,6 +19,7 @@ import (
 
 	"github.com/passmgr/passmgr/core/diag"
 	"github.com/passmgr/passmgr/internal/guard"
+	"github.com/passmgr/passmgr/internal/runner"
 )
 
 // exitInterrupted is what shells report for a command that Ctrl-C ended.
@@ -27,6 +28,9 @@ const exitInterrupted = 130
 // commands returns the commands, in the order that the help lists them.
 func commands() []*cobra.Command {
 	return []*cobra.Command{
+		runCommand(),
+		compileCommand(),
+		optCommand(),
 		scheduleCommand(),
 		pluginsCommand(),
 	}
@@ -67,7 +71,7 @@ func execute(ctx context.Context, args []string, stdin io.Reader, stdout, stderr
 	case err == nil:
 		return 0
 	case ctx.Err() != nil:
-		if !errors.As(err, new(*interruption)) {
+		if !errors.As(err, new(*runner.Interrupted)) {
 			err = errors.New("interrupted")
 		}
 		fmt.Fprintln(stderr, err)
@@ -78,9 +82,6 @@ func execute(ctx context.Context, args []string, stdin io.Reader, stdout, stderr
 	fmt.Fprintln(stderr, "error:", printable(diag.From(err).Error()))
 	return int(diag.From(err).Kind)
 }
-
-// interruption is an error that is still worth showing after Ctrl-C.
-type interruption struct{ error }
 
 // printable keeps names from a model or plugin from sending commands to the terminal.
 func printable(text string) string {

@@ -1,7 +1,30 @@
 package arrays
 
-import "github.com/passmgr/passmgr/core/diag"
+import (
+	"cmp"
+	"path/filepath"
+	"strconv"
+	"strings"
 
+	"github.com/passmgr/passmgr/core/onnx"
+)
+
+// addProto adds a file that holds one ONNX tensor.
 func (s *Set) addProto(path string) error {
-	return diag.Input("ONNX tensor files are not read yet").In(path)
+	name, data, err := onnx.ReadTensor(path)
+	if err != nil {
+		return err
+	}
+	t, err := data.Load() // mapped, not read
+	if err != nil {
+		return blame(path, err)
+	}
+	file := stem(filepath.Base(path))
+	a := InMemory(cmp.Or(name, file), t)
+	a.File = path
+	if n, err := strconv.Atoi(strings.TrimPrefix(strings.ToLower(file), "input_")); err == nil {
+		a.Position = n
+	}
+	s.Arrays = append(s.Arrays, a)
+	return nil
 }

@@ -1,0 +1,123 @@
+package main
+
+import (
+	"io"
+	"maps"
+
+	"github.com/spf13/cobra"
+
+	"github.com/passmgr/passmgr/core/config"
+	"github.com/passmgr/passmgr/core/diag"
+	"github.com/passmgr/passmgr/core/irtext"
+	"github.com/passmgr/passmgr/core/manager"
+	"github.com/passmgr/passmgr/core/target"
+	"github.com/passmgr/passmgr/internal/atomicfile"
+)
+
+type optFlags struct {
+	projectFlags
+	config, output, chip string
+	passes               []string
+	dims                 map[string]int
+	only, microBatch     int
+	system               target.Target
+}
+
+func optCommand() *cobra.Command {
+	var f optFlags
+	cmd := &cobra.Command{
+		Use:   "opt FILE",
+		Short: "Run chosen passes on text IR or ONNX, and print the text IR",
+		Long: "Run chosen passes on text IR or ONNX, and print the text IR. FILE may be - for standard input.\n" +
+			"The closing passes are not added, except for programs where a pass needs it.",
+		Example: "  passmgr opt model.onnx --micro-batch 4 --ipus 2 -p partition -p 'batchserial{factor=2}'",
+		Args:    cobra.ExactArgs(1),
+		RunE:    func(cmd *cobra.Command, args []string) error { return f.run(cmd, args[0]) },
+	}
+	flags := cmd.Flags()
+	flags.StringArrayVarP(&f.passes, "pass", "p", nil, "a pass to run, as `NAME` or 'NAME{option=value, ...}'; repeat it for more")
+	flags.StringVarP(&f.output, "output", "o", "", "`file` to write, in place of standard output")
+	flags.StringVar(&f.config, "config", "", "`file` whose target, plugins and passes to start from")
+	flags.IntVar(&f.only, "only", 0, "run just the `N`th pass, which still sees the whole list")
+	flags.IntVar(&f.microBatch, "micro-batch", 0, "size of axis 0 of an ONNX model's inputs")
+	flags.StringToIntVar(&f.dims, "dim", nil, "a symbolic dimension of an ONNX model, as `NAME=SIZE`")
+	flags.StringVar(&f.chip, "chip", target.DefaultChip, "the target's chip")
+	flags.IntVar(&f.system.IPUs, "ipus", 1, "IPUs in each replica")
+	flags.IntVar(&f.system.Replicas, "replicas", 1, "copies of the program")
+	flags.IntVar(&f.system.IOTiles, "io-tiles", 0, "tiles of each IPU set aside for transfers")
+	complete(cmd, "pass", completeNames("pass"))
+	f.addPassFlags(cmd)
+	return cmd
+}
+
+func (f *optFlags) run(cmd *cobra.Command, file string) error {
+	c, err := f.makeConfig(cmd, file)
+	if err != nil {
+		return err
+	}
+	p, err := f.open(cmd, c)
+	if err != nil {
+		return err
+	}
+	defer p.close()
+	p.manager.ShapesOnly = !f.verify
+	var model *manager.Model
+	if file == "-" {
+		model, err = p.manager.ImportFrom(cmd.Context(), c, cmd.InOrStdin())
+	} else {
+		model, err = p.manager.Import(cmd.Context(), c)
+	}
+	if err != nil {
+		return err
+	}
+	module, err := p.manager.Transform(cmd.Context(), c, model, f.only)
+	if err != nil {
+		return err
+	}
+	p.bar.Done()
+	write := func(w io.Writer) error { return irtext.Print(w, module) }
+	if f.output == "" || f.output == "-" {
+		return write(cmd.OutOrStdout())
+	}
+	return atomicfile.Write(f.output, write)
+}
+
+// makeConfig lays the flags that were given over the config, if there is one.
+func (f *optFlags) makeConfig(cmd *cobra.Command, file string) (c *config.Config, err error) {
+	if c = config.ForModel(file); f.config != "" {
+		if c, err = f.readConfig(f.config); err != nil {
+			return nil, err
+		}
+	}
+	c.Model.Path = file
+	if c.Model.Dims == nil {
+		c.Model.Dims = map[string]int{}
+	}
+	maps.Copy(c.Model.Dims, f.dims)
+	for name, ends := range map[string][2]*int{
+		"micro-batch": {&c.Model.MicroBatch, &f.microBatch},
+		"ipus":        {&c.Target.IPUs, &f.system.IPUs},
+		"replicas":    {&c.Target.Replicas, &f.system.Replicas},
+		"io-tiles":    {&c.Target.IOTiles, &f.system.IOTiles},
+	} {
+		if cmd.Flags().Changed(name) {
+			*ends[0] = *ends[1]
+		}
+	}
+	if c.Model.MicroBatch < 0 {
+		return nil, diag.Input("--micro-batch %d is negative", f.microBatch)
+	}
+	if cmd.Flags().Changed("chip") {
+		if c.Target.Chip, err = target.LookupChip(f.chip); err != nil {
+			return nil, err
+		}
+	}
+	for _, text := range f.passes {
+		step, err := config.ParseStep(text)
+		if err != nil {
+			return nil, err
+		}
+		c.Passes = append(c.Passes, step)
+	}
+	return c, c.Target.Validate()
+}

@@ -1,0 +1,141 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/hashicorp/go-hclog"
+	"github.com/spf13/cobra"
+
+	"github.com/passmgr/passmgr/core/config"
+	"github.com/passmgr/passmgr/core/diag"
+	"github.com/passmgr/passmgr/core/manager"
+	"github.com/passmgr/passmgr/internal/progress"
+)
+
+// projectFlags are the flags of every command that runs passes.
+type projectFlags struct {
+	out, backend, logLevel, dumpIR string
+	vars                           []string
+	isolate, verify, ignoreMemory  bool
+}
+
+var logLevels = []string{"trace", "debug", "info", "warn", "error", "off"}
+
+// add declares the flags of a command whose argument is a config.
+func (f *projectFlags) add(cmd *cobra.Command) {
+	cmd.Args = cobra.MaximumNArgs(1)
+	cmd.ValidArgsFunction = cobra.FixedCompletions([]string{"hcl", "onnx"}, cobra.ShellCompDirectiveFilterFileExt)
+	flags := cmd.Flags()
+	flags.StringVar(&f.out, "out", "out", "`folder` for the results")
+	flags.StringVar(&f.backend, "backend", "", "`name` of the backend, if not the config's first")
+	flags.BoolVar(&f.ignoreMemory, "ignore-memory", false, "go on even if the model does not fit")
+	complete(cmd, "backend", completeNames("backend"))
+	f.addPassFlags(cmd)
+}
+
+func (f *projectFlags) addPassFlags(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	flags.StringArrayVar(&f.vars, "var", nil, "set a variable of the config, as `NAME=VALUE`")
+	flags.BoolVar(&f.isolate, "isolate", false, "run built-in passes and backends as plugin processes")
+	flags.BoolVar(&f.verify, "verify", false, "check values after every pass, and name the first that changes them")
+	flags.StringVar(&f.dumpIR, "dump-ir", "", "`folder` for the IR as imported and after each pass")
+	flags.StringVar(&f.logLevel, "log-level", "warn", "`level` of logging: "+strings.Join(logLevels, ", "))
+	complete(cmd, "log-level", cobra.FixedCompletions(logLevels, cobra.ShellCompDirectiveNoFileComp))
+}
+
+func complete(cmd *cobra.Command, flag string, with cobra.CompletionFunc) {
+	if err := cmd.RegisterFlagCompletionFunc(flag, with); err != nil {
+		panic(err) // the flag's name is misspelt
+	}
+}
+
+// project is a config, with a manager that knows its plugins.
+type project struct {
+	config  *config.Config
+	manager *manager.Manager
+	bar     *progress.Bar
+	stdout  io.Writer // keeps clear of the bar
+
+	stopPlugins func()
+}
+
+// close removes the progress bar and ends the plugins.
+func (p *project) close() {
+	p.bar.Done()
+	p.stopPlugins()
+}
+
+// load reads the config that args names, which may be a bare model. The caller closes the project.
+func (f *projectFlags) load(cmd *cobra.Command, args []string) (*project, error) {
+	path := config.DefaultFile
+	if len(args) > 0 {
+		path = args[0]
+	}
+	if info, err := os.Stat(path); err == nil && info.IsDir() {
+		path = filepath.Join(path, config.DefaultFile)
+	}
+	if info, err := os.Stat(f.out); err == nil && !info.IsDir() {
+		return nil, diag.Input("--out %s is a file", f.out).Hint("name a folder")
+	}
+	if !strings.EqualFold(filepath.Ext(path), ".onnx") {
+		c, err := f.readConfig(path)
+		if err != nil {
+			return nil, err
+		}
+		return f.open(cmd, c)
+	}
+	c, guesses, err := configFor(path)
+	if err != nil {
+		return nil, err
+	}
+	p, err := f.open(cmd, c)
+	if err == nil {
+		p.manager.Log.Warn(fmt.Sprintf("with no config, using synthetic data%s; `passmgr init %s` writes one to edit", guesses, path))
+	}
+	return p, err
+}
+
+func (f *projectFlags) readConfig(path string) (*config.Config, error) {
+	vars := map[string]string{}
+	for _, text := range f.vars {
+		name, value, ok := strings.Cut(text, "=")
+		if !ok {
+			return nil, diag.Input("--var %s has no value", text).Hint("write --var NAME=VALUE")
+		}
+		vars[strings.TrimSpace(name)] = value
+	}
+	return config.Load(path, vars)
+}
+
+// open starts c's plugins. The caller closes the project.
+func (f *projectFlags) open(cmd *cobra.Command, c *config.Config) (*project, error) {
+	level := hclog.LevelFromString(f.logLevel)
+	if level == hclog.NoLevel {
+		return nil, diag.Input("--log-level %s is not a level", f.logLevel).Suggest(f.logLevel, logLevels)
+	}
+	bar := progress.New(cmd.ErrOrStderr())
+	log := hclog.New(&hclog.LoggerOptions{Level: level, Output: terminalSafe{bar.Above(cmd.ErrOrStderr())}, DisableTime: level >= hclog.Warn})
+	registry, stop, err := startPlugins(cmd.Context(), c, f.isolate, log)
+	if err != nil {
+		return nil, err
+	}
+	m := &manager.Manager{
+		Registry: registry, BackendName: f.backend, Verify: f.verify, DumpDir: f.dumpIR, Log: log, Progress: bar.Show,
+	}
+	if f.out != "" {
+		m.ReproducerDir = filepath.Join(f.out, "reproducer")
+	}
+	return &project{config: c, manager: m, bar: bar, stdout: terminalSafe{bar.Above(cmd.OutOrStdout())}, stopPlugins: stop}, nil
+}
+
+// terminalSafe writes only what is [printable].
+type terminalSafe struct{ io.Writer }
+
+func (t terminalSafe) Write(p []byte) (int, error) {
+	_, err := io.WriteString(t.Writer, printable(string(p)))
+	return len(p), err
+}

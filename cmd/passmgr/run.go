@@ -1,0 +1,169 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+	"text/tabwriter"
+
+	"github.com/spf13/cobra"
+
+	"github.com/passmgr/passmgr/core/diag"
+	"github.com/passmgr/passmgr/internal/runner"
+)
+
+// lossLines is how many of a run's losses are printed, besides the first.
+const lossLines = 10
+
+func runCommand() *cobra.Command {
+	var flags projectFlags
+	var compare []string
+	cmd := &cobra.Command{
+		Use:   "run [CONFIG]",
+		Short: "Transform a model, then run or train it on the backend",
+		Long: "Transform a model, then run or train it on the backend.\n" +
+			"CONFIG defaults to plugins.hcl. A .onnx file in its place gets defaults and synthetic data.",
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if cmd.Flags().Changed("compare") && (len(compare) != 2 || flags.backend != "") {
+				return diag.Input("--compare takes two backends, in place of --backend").Hint("write it like --compare model,ipu")
+			}
+			p, err := flags.load(cmd, args)
+			if err != nil {
+				return err
+			}
+			defer p.close()
+			if compare != nil {
+				return p.compare(cmd.Context(), &flags, compare)
+			}
+			job := p.newJob(&flags, flags.backend)
+			defer job.Close()
+			if err := p.execute(cmd.Context(), job); err != nil {
+				return err
+			}
+			return p.finish(job)
+		},
+	}
+	flags.add(cmd)
+	cmd.Flags().StringSliceVar(&compare, "compare", nil, "run backends `A,B` and show the largest difference in each result")
+	return cmd
+}
+
+func compileCommand() *cobra.Command {
+	var flags projectFlags
+	cmd := &cobra.Command{
+		Use:   "compile [CONFIG]",
+		Short: "Transform a model and report memory and time, with no need for data or weights",
+		RunE: func(cmd *cobra.Command, args []string) error {
+			p, err := flags.load(cmd, args)
+			if err != nil {
+				return err
+			}
+			defer p.close()
+			p.manager.ShapesOnly = !flags.verify
+			job := p.newJob(&flags, flags.backend)
+			if err := p.compile(cmd.Context(), job); err != nil {
+				return err
+			}
+			return p.finish(job)
+		},
+	}
+	flags.add(cmd)
+	return cmd
+}
+
+func (p *project) newJob(flags *projectFlags, backend string) *runner.Job {
+	m := *p.manager
+	m.BackendName = backend
+	first := 0
+	onLoss := func(update, total int, loss float64) {
+		if first == 0 {
+			first = update
+		}
+		every := (total - first + lossLines) / lossLines
+		if update == first || update == total || update%every == 0 {
+			fmt.Fprintf(p.stdout, "update %*d of %d  loss %.4g\n", len(fmt.Sprint(total)), update, total, loss)
+		}
+		if update == total {
+			fmt.Fprintln(p.stdout)
+		}
+		p.bar.Show(fmt.Sprintf("loss %-8.4g", loss), update, total)
+	}
+	return &runner.Job{Manager: &m, Config: p.config, Out: flags.out, IgnoreMemory: flags.ignoreMemory, OnLoss: onLoss}
+}
+
+// compile compiles the job. If it does not fit, the report is written and that is the error.
+func (p *project) compile(ctx context.Context, job *runner.Job) error {
+	if err := job.Compile(ctx); err != nil {
+		return err
+	}
+	if job.Compiled.Report.Fits || job.IgnoreMemory {
+		return nil
+	}
+	if err := p.finish(job); err != nil {
+		return err
+	}
+	return job.Compiled.Report.Overflow()
+}
+
+func (p *project) execute(ctx context.Context, job *runner.Job) error {
+	if err := p.compile(ctx, job); err != nil {
+		return err
+	}
+	return job.Execute(ctx)
+}
+
+// finish writes the job's files and prints the summary.
+func (p *project) finish(job *runner.Job) error {
+	p.bar.Show("write results", 0, 1)
+	names, err := job.Write()
+	if err != nil {
+		return err
+	}
+	p.bar.Done()
+	job.Compiled.Report.Summary(p.stdout)
+	for _, name := range slices.Sorted(maps.Keys(job.Cycles)) {
+		fmt.Fprintf(p.stdout, "cycle counter %q: %d\n", name, job.Cycles[name])
+	}
+	fmt.Fprintf(p.stdout, "\nwrote %s: %s\n", job.Out, strings.Join(names, ", "))
+	return nil
+}
+
+// compare runs two backends, and keeps the first one's results.
+func (p *project) compare(ctx context.Context, flags *projectFlags, backends []string) error {
+	var jobs []*runner.Job
+	for _, name := range backends {
+		if _, _, err := p.manager.Backend(p.config, name); err != nil {
+			return err
+		}
+		jobs = append(jobs, p.newJob(flags, name))
+	}
+	for _, job := range jobs {
+		defer job.Close()
+		if err := p.execute(ctx, job); err != nil {
+			return err
+		}
+	}
+	differences, err := runner.Compare(jobs[0], jobs[1])
+	if err != nil {
+		return err
+	}
+	if len(differences) == 0 {
+		return p.config.Data.Locate(diag.Input("there is nothing to compare, since synthetic data gives no outputs").Hint("set path in the data block"))
+	}
+	if err := p.finish(jobs[0]); err != nil {
+		return err
+	}
+	return printDifferences(p.stdout, backends, differences)
+}
+
+func printDifferences(w io.Writer, backends []string, differences []runner.Difference) error {
+	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	fmt.Fprintf(table, "\n%s against %s\tlargest difference\tlargest value\n", backends[1], backends[0])
+	for _, d := range differences {
+		fmt.Fprintf(table, "%s\t%.3g\t%.3g\n", d.Name, d.Largest, d.Greatest)
+	}
+	return table.Flush()
+}

@@ -1,0 +1,239 @@
+package manager
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/passmgr/passmgr/core/config"
+	"github.com/passmgr/passmgr/core/diag"
+	"github.com/passmgr/passmgr/core/ir"
+	"github.com/passmgr/passmgr/core/irtext"
+	"github.com/passmgr/passmgr/core/onnx"
+	"github.com/passmgr/passmgr/core/tensor"
+	"github.com/passmgr/passmgr/internal/arrays"
+	"github.com/passmgr/passmgr/internal/guard"
+)
+
+// trainingPass has a model imported in training mode when it is listed.
+const trainingPass = "autodiff"
+
+// maxPipedBytes is ONNX's own limit on a file.
+const maxPipedBytes = 2 << 30
+
+// Model is a config's model, imported and not yet transformed.
+type Model struct {
+	Module *ir.Module
+	ONNX   *onnx.Model // nil if the model is text IR
+
+	reimport func(context.Context) (*ir.Module, error)
+}
+
+// Clone returns a copy that can be compiled without using m up.
+func (m *Model) Clone() *Model {
+	clone := *m
+	clone.Module = m.Module.Clone()
+	return &clone
+}
+
+// Inputs returns the names of an ONNX model's inputs, in its own order.
+func (m *Model) Inputs() []string {
+	var names []string
+	for i := 0; m.ONNX != nil && i < len(m.ONNX.Inputs); i++ {
+		names = append(names, m.ONNX.Inputs[i].Name)
+	}
+	return names
+}
+
+// Import reads the config's model, which is ONNX or text IR. The result depends
+// on the model and data blocks, the replicas, and whether the passes train.
+func (m *Manager) Import(ctx context.Context, c *config.Config) (*Model, error) {
+	return m.importWith(ctx, c, func() (*Model, error) {
+		path := c.Model.Path
+		if content, err := tensor.Map(path); err == nil && isText(path, content) {
+			return textModel(c, path, content), nil
+		}
+		file, err := onnx.Open(path)
+		return &Model{ONNX: file}, err
+	})
+}
+
+// ImportFrom is [Manager.Import] of a model that is not in a file.
+func (m *Manager) ImportFrom(ctx context.Context, c *config.Config, r io.Reader) (*Model, error) {
+	const name = "standard input"
+	return m.importWith(ctx, c, func() (*Model, error) {
+		content, err := io.ReadAll(io.LimitReader(r, maxPipedBytes+1))
+		switch {
+		case err != nil:
+			return nil, diag.Input("cannot read the model: %w", err).In(name)
+		case len(content) > maxPipedBytes:
+			return nil, diag.Input("the model is over 2 GiB").In(name).Hint("name its file instead")
+		case isText(name, content):
+			return textModel(c, name, content), nil
+		}
+		file, err := onnx.Decode(name, content)
+		return &Model{ONNX: file}, err
+	})
+}
+
+func (m *Manager) importWith(ctx context.Context, c *config.Config, open func() (*Model, error)) (*Model, error) {
+	m.progress("import", 0, len(c.Passes)+3)
+	var model *Model
+	err := guard.Run(ctx, func() (err error) {
+		if model, err = open(); err != nil {
+			return err
+		}
+		if model.ONNX == nil {
+			model.Module, err = model.reimport(ctx)
+		} else {
+			quiet := &Manager{ShapesOnly: m.ShapesOnly}
+			model.reimport = func(ctx context.Context) (*ir.Module, error) { return quiet.importONNX(ctx, c, model) }
+			model.Module, err = m.importONNX(ctx, c, model)
+		}
+		if err != nil || m.ShapesOnly {
+			return err
+		}
+		return onnx.CheckWeights(model.Module)
+	})
+	switch {
+	case ctx.Err() != nil:
+		return nil, ctx.Err()
+	case err == nil:
+		return model, nil
+	case diag.From(err).Option != "":
+		return nil, c.Model.Locate(err)
+	}
+	return nil, err
+}
+
+var textStart = regexp.MustCompile(`^\x{FEFF}?(\s*(#|//).*\n)*\s*(passmgr ir|batch|notes|var|stream|func|node|entry)\b`)
+
+// isText tells text IR from ONNX, whose importer explains any other kind of file.
+func isText(path string, content []byte) bool {
+	return strings.EqualFold(filepath.Ext(path), ".ir") || textStart.Match(content[:min(len(content), 1<<16)])
+}
+
+func textModel(c *config.Config, name string, content []byte) *Model {
+	return &Model{reimport: func(context.Context) (*ir.Module, error) {
+		module, err := irtext.Parse(name, content)
+		if err != nil {
+			return nil, err
+		}
+		return module, adapt(module, c)
+	}}
+}
+
+// adapt gives text IR what the importer would have taken from the config, or says why it cannot.
+func adapt(module *ir.Module, c *config.Config) error {
+	b := &module.Batch
+	switch {
+	case c.Model.Weights != "":
+		return diag.Option("weights", "only an ONNX model's weights can be replaced")
+	case len(c.Model.Dims) > 0:
+		return diag.Option("dims", "text IR has no symbolic dimensions")
+	case c.Model.MicroBatch > 0 && b.Micro > 0 && b.Micro != c.Model.MicroBatch:
+		return diag.Option("micro_batch", "it is %d, but the text IR was made for %d", c.Model.MicroBatch, b.Micro).Hint("leave it out")
+	case b.Replicas != c.Target.Replicas && (b.Replicas > 1 || module.Fragment(ir.RoleUpdate) != nil):
+		return diag.Input("the text IR was made for %d replicas, and the target has %d", b.Replicas, c.Target.Replicas).
+			In(c.Model.Path).Hint("set replicas to %d", b.Replicas)
+	}
+	b.Replicas, b.Micro = c.Target.Replicas, max(b.Micro, c.Model.MicroBatch)
+	return nil
+}
+
+func (m *Manager) importONNX(ctx context.Context, c *config.Config, model *Model) (*ir.Module, error) {
+	o := onnx.Options{
+		MicroBatch: c.Model.MicroBatch, Replicas: c.Target.Replicas, Dims: c.Model.Dims,
+		Training: slices.ContainsFunc(c.Passes, func(s config.Step) bool { return strings.EqualFold(s.Name, trainingPass) }),
+		Warn:     func(message string) { m.log().Warn(message) },
+	}
+	var err error
+	if m.shouldRead(c.Model.Weights) {
+		if o.Weights, err = readWeights(c.Model.Weights); err != nil {
+			return nil, err
+		}
+	}
+	if m.shouldRead(c.Data.Path) {
+		data, err := arrays.Open(c.Data.Path)
+		if err != nil {
+			return nil, err
+		}
+		defer data.Close()
+		useData(&o, data, model)
+	}
+	return model.ONNX.Import(ctx, o)
+}
+
+// shouldRead reports whether a config names a file that is there, or has to be.
+func (m *Manager) shouldRead(path string) bool {
+	_, err := os.Stat(path)
+	return path != "" && !(m.ShapesOnly && errors.Is(err, fs.ErrNotExist))
+}
+
+func readWeights(path string) (map[string]*tensor.Data, error) {
+	set, err := arrays.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer set.Close()
+	weights := map[string]*tensor.Data{}
+	for _, a := range set.Arrays {
+		if weights[a.Name], err = a.Data(); err != nil {
+			return nil, err
+		}
+	}
+	return weights, nil
+}
+
+// useData lets the importer see the data's shapes, and the values of inputs that decide a shape.
+func useData(o *onnx.Options, data *arrays.Set, model *Model) {
+	found, _ := data.Match(model.Inputs())
+	o.Shapes = map[string][]int{}
+	for name, a := range found {
+		o.Shapes[name] = a.Shape
+	}
+	o.Value = func(input string) (*tensor.Tensor, error) {
+		if err := data.Missing([]string{input}, found); err != nil {
+			return nil, err
+		}
+		a := found[input]
+		stored, err := fixedValue(a, o.MicroBatch)
+		if err != nil {
+			return nil, err
+		}
+		port := model.ONNX.Inputs[slices.Index(model.Inputs(), input)]
+		value, lost := arrays.Convert(stored, port.DType)
+		if lost >= 0 {
+			return nil, diag.Input("%v holds %s, which input %q %v cannot", a, arrays.FormatElement(stored, lost), input, port).In(a.File)
+		}
+		return value, nil
+	}
+}
+
+// fixedValue returns the one value that an array has in every micro-batch.
+func fixedValue(a *arrays.Array, micro int) (*tensor.Tensor, error) {
+	if micro == 0 {
+		return a.Load()
+	}
+	differs := func(format string, args ...any) error {
+		return diag.Input("%v decides a shape, so it must be the same in every micro-batch", a).In(a.File).Hint(format, args...)
+	}
+	if a.Len() < micro {
+		return nil, differs("it does not fill one of %d; leave out micro_batch", micro)
+	}
+	first, err := a.Rows(0, micro)
+	for at := micro; at < a.Len() && err == nil; at += micro {
+		var next *tensor.Tensor
+		if next, err = a.Rows(at, min(at+micro, a.Len())); err == nil && !bytes.HasPrefix(first.Bytes, next.Bytes) {
+			return nil, differs("the one from sample %d differs; run data of each shape on its own", at)
+		}
+	}
+	return first, err
+}

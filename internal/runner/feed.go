@@ -1,0 +1,182 @@
+package runner
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/passmgr/passmgr/core/config"
+	"github.com/passmgr/passmgr/core/diag"
+	"github.com/passmgr/passmgr/core/ir"
+	"github.com/passmgr/passmgr/core/session"
+	"github.com/passmgr/passmgr/core/tensor"
+	"github.com/passmgr/passmgr/internal/arrays"
+)
+
+// feed reads micro-batches for a program's inputs. Without a micro-batch size,
+// the whole of the data counts as one sample.
+type feed struct {
+	path    string
+	inputs  []input
+	micro   int
+	samples int
+}
+
+type input struct {
+	stream *ir.Stream
+	array  *arrays.Array
+}
+
+// newFeed pairs each input with an array, and checks their shapes. set is nil if the config has no data.
+func newFeed(c *config.Config, m *ir.Module, set *arrays.Set, modelInputs []string, warn func(string, ...any)) (*feed, error) {
+	f := &feed{micro: c.Model.MicroBatch}
+	if ir.NoteSynthetic.In(m.Notes) {
+		return f, nil
+	}
+	if f.micro == 0 && len(modelInputs) == 0 { // text IR brings its own
+		f.micro = m.Batch.Micro
+	}
+	names, streams := slices.Clone(modelInputs), dataInputs(m)
+	for _, s := range streams {
+		if !slices.Contains(names, s.Name) {
+			names = append(names, s.Name)
+		}
+	}
+	if len(streams) == 0 {
+		f.micro, f.samples = 0, 1
+		return f, nil
+	}
+	if set == nil {
+		return nil, c.Data.Locate(diag.Input("there is no data for %v", streams[0]).
+			Hint(`add: data { path = "data.npz" }, or, to try the model without any: data { synthetic = "normal" }`))
+	}
+	f.path = set.Path
+	found, guessed := set.Match(names)
+	if guessed {
+		warn("the arrays in %s have no names, so they are taken as %s, in that order", set.Path, strings.Join(names, ", "))
+	}
+	if err := set.Missing(streamNames(streams), found); err != nil {
+		return nil, err
+	}
+	for _, s := range streams {
+		in := input{s, found[s.Name]}
+		if err := f.add(in); err != nil {
+			return nil, err.In(in.array.File)
+		}
+		if from, to := in.array.DType, s.Type.DType; from.IsFloat() && to.IsFloat() && from != to && to.Size() < 4 {
+			warn("%v is rounded to fit %v", in.array, s)
+		}
+	}
+	return f, nil
+}
+
+func dataInputs(m *ir.Module) []*ir.Stream {
+	return slices.DeleteFunc(slices.Clone(m.Streams), func(s *ir.Stream) bool { return s.Output || s.Purpose != ir.Data })
+}
+
+func streamNames(streams []*ir.Stream) []string {
+	names := make([]string, len(streams))
+	for i, s := range streams {
+		names[i] = s.Name
+	}
+	return names
+}
+
+func (f *feed) add(in input) *diag.Error {
+	have, want, samples := in.array.Shape, in.stream.Type.Shape, 1
+	fits := slices.Equal(have, want)
+	if f.micro > 0 {
+		fits, samples = len(have) > 0 && len(want) > 0 && slices.Equal(have[1:], want[1:]), in.array.Len()
+	}
+	switch {
+	case !fits && f.micro > 0 && len(want) > 0:
+		return diag.Input("%v does not suit %v", in.array, in.stream).Hint("axis 0 counts the samples, and each must have the shape %v", want[1:])
+	case !fits:
+		return diag.Input("%v does not suit %v", in.array, in.stream).Hint("to feed it a few samples at a time, set micro_batch in the model block")
+	case samples == 0:
+		return diag.Input("%v has no samples", in.array)
+	case len(f.inputs) > 0 && samples != f.samples:
+		return diag.Input("%v has %d samples, but %v has %d", in.array, samples, f.inputs[0].array, f.samples).
+			Hint("every array needs one entry on axis 0 for each sample")
+	}
+	f.inputs, f.samples = append(f.inputs, in), samples
+	return nil
+}
+
+// size returns the samples in a micro-batch.
+func (f *feed) size() int { return max(f.micro, 1) }
+
+// read returns the micro-batches that begin at the given samples. One that
+// runs off the end of the data is filled with its last sample, and one that
+// begins past the end repeats the one before.
+func (f *feed) read(starts []int) (session.Batches, error) {
+	batches := session.Batches{}
+	for _, in := range f.inputs {
+		list := make([]*tensor.Tensor, len(starts))
+		for i, start := range starts {
+			if start >= f.samples {
+				list[i] = list[i-1]
+				continue
+			}
+			var err error
+			if list[i], err = f.readOne(in, start); err != nil {
+				return nil, err
+			}
+		}
+		batches[in.stream.Name] = list
+	}
+	return batches, nil
+}
+
+func (f *feed) readOne(in input, start int) (*tensor.Tensor, error) {
+	want, end := in.stream.Type, in.array.Len()
+	if f.micro > 0 {
+		end = min(start+f.micro, end)
+	}
+	stored, err := in.array.Rows(start, end)
+	if err != nil {
+		return nil, err
+	}
+	t, lost := arrays.Convert(stored, want.DType)
+	if lost >= 0 {
+		return nil, diag.Input("%s is %s, which %v cannot hold", f.element(in, start, lost), arrays.FormatElement(stored, lost), in.stream).
+			In(in.array.File).Hint("save the array as %v, rounding or clipping it as you see fit", want.DType)
+	}
+	if short := want.Size() - len(t.Bytes); short > 0 {
+		last := t.Rows(end-start-1, end-start).Bytes
+		t.Bytes = slices.Concat(t.Bytes, slices.Repeat(last, short/len(last)))
+	}
+	return t.Reshape(want.Shape...), nil
+}
+
+// element describes element i of the micro-batch that begins at a sample.
+func (f *feed) element(in input, start, i int) string {
+	index := make([]int, len(in.array.Shape))
+	for axis, d := range slices.Backward(in.array.Shape) {
+		index[axis], i = i%d, i/d
+	}
+	if len(index) == 0 {
+		return fmt.Sprintf("array %q", in.array.Name)
+	}
+	index[0] += start
+	return fmt.Sprintf("element %v of array %q (sample %d)", index, in.array.Name, index[0])
+}
+
+// badSample finds the sample in a backend's error about an index. Only text is sure to cross the plugin boundary.
+var badSample = regexp.MustCompile(`(?s)^(input ".*", sample )(\d+)(:.*)$`)
+
+// explain makes an error about an index speak of the data file. A backend
+// counts the samples it has been fed, which differs after resuming or an epoch.
+func (f *feed) explain(err error, starts []int) error {
+	e := diag.From(err)
+	parts := badSample.FindStringSubmatch(e.Message)
+	if parts == nil || len(f.inputs) == 0 {
+		return err
+	}
+	fed, _ := strconv.Atoi(parts[2])
+	sample := starts[fed/f.size()%len(starts)] + fed%f.size()
+	e.Message = parts[1] + strconv.Itoa(sample) + parts[3]
+	return e.In(f.path)
+}

@@ -1,0 +1,151 @@
+package runner
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/passmgr/passmgr/core/backend"
+	"github.com/passmgr/passmgr/core/diag"
+	"github.com/passmgr/passmgr/core/eval"
+	"github.com/passmgr/passmgr/core/ir"
+	"github.com/passmgr/passmgr/core/session"
+	"github.com/passmgr/passmgr/core/tensor"
+)
+
+// snapshotSpacing is the time between snapshots, over the time that one takes.
+const snapshotSpacing = 50
+
+// snapshot is a recent state with no NaN in it. By the time a loss is NaN the
+// weights are too, so the cause is found by replaying from here.
+type snapshot struct {
+	state session.State
+	at    position
+	next  time.Time
+}
+
+func (s snapshot) due() bool { return !time.Now().Before(s.next) }
+
+func (t *trainer) takeSnapshot(ctx context.Context, at position) error {
+	start := time.Now()
+	state, err := t.session.State(ctx)
+	if err != nil {
+		return err
+	}
+	sound := true
+	for _, value := range state {
+		sound = sound && finite(value)
+	}
+	if sound || t.snapshot.state == nil {
+		t.snapshot.state, t.snapshot.at = state, at
+	}
+	t.snapshot.next = time.Now().Add(snapshotSpacing * time.Since(start))
+	return nil
+}
+
+// explainNaN returns the error for a NaN loss in the run that began at t.at.
+func (t *trainer) explainNaN(ctx context.Context, update int) error {
+	e := diag.New(diag.Failed, "the loss of update %d is NaN", update)
+	t.Manager.Progress("find the first NaN", 0, 1)
+	var first *firstNaN
+	if err := t.replay(ctx); errors.As(err, &first) {
+		e.About(first)
+	} else {
+		t.Manager.Log.Debug("the reference evaluator met no NaN", "error", err)
+	}
+	return e.Hint("if the data is sound, lower lr, clip the gradients, or under float16 change the loss scale").
+		Hint("nothing was written, so earlier results are as they were")
+}
+
+// replay brings the snapshot as near to the NaN as it can on the backend, which
+// is fast, and goes on from there on the reference evaluator, which can watch every op.
+func (t *trainer) replay(ctx context.Context) error {
+	err := t.replayOn(ctx, t.session, func(at position) (bool, error) {
+		if at.updates+t.steps() < t.at.updates {
+			return true, nil
+		}
+		return at != t.at, t.takeSnapshot(ctx, at)
+	})
+	if err != nil {
+		return err
+	}
+	machine := eval.New(t.session.Module())
+	s, err := session.New(ctx, t.session.Module(), evaluator{machine})
+	if err != nil {
+		return err
+	}
+	return t.replayOn(ctx, s, func(at position) (bool, error) {
+		machine.Observe = watchForNaN
+		return at.updates <= t.at.updates, nil
+	})
+}
+
+// replayOn puts a session in the snapshot's state, and runs it while goOn, which is asked before each run, says so.
+func (t *trainer) replayOn(ctx context.Context, s *session.Session, goOn func(position) (bool, error)) error {
+	at := t.snapshot.at
+	s.Updates, s.TotalUpdates = at.updates, t.total
+	if err := s.Set(ctx, t.snapshot.state); err != nil {
+		return err
+	}
+	for {
+		if more, err := goOn(at); err != nil || !more {
+			return err
+		}
+		starts, after := t.nextRun(at)
+		batches, err := t.feed.read(starts)
+		if err != nil {
+			return err
+		}
+		if _, err := s.Run(ctx, batches); err != nil {
+			return err
+		}
+		at = after
+	}
+}
+
+type evaluator struct{ *eval.Machine }
+
+func (e evaluator) Run(ctx context.Context, entry string, inputs backend.Transfers) (backend.Transfers, error) {
+	return e.Machine.Run(ctx, entry, inputs)
+}
+
+func (evaluator) Close() error { return nil }
+
+type firstNaN struct {
+	op         *ir.Op
+	overflowed bool // an argument was infinite
+}
+
+func (f *firstNaN) Error() string {
+	text := fmt.Sprintf("the first NaN comes from %v", f.op)
+	if ir.NoteBackward.Of(f.op.Notes) {
+		text += ", in the backward pass"
+	}
+	if f.overflowed {
+		text += ", whose argument is infinite"
+	}
+	return text
+}
+
+func watchForNaN(op *ir.Op, _ int, args, results []*tensor.Tensor) error {
+	if op.Kind != ir.Const && slices.ContainsFunc(results, func(t *tensor.Tensor) bool { return anyFloat(t, math.IsNaN) }) {
+		return &firstNaN{op, slices.ContainsFunc(args, func(t *tensor.Tensor) bool { return !finite(t) })}
+	}
+	return nil
+}
+
+func finite(t *tensor.Tensor) bool {
+	return !anyFloat(t, func(x float64) bool { return math.IsNaN(x) || math.IsInf(x, 0) })
+}
+
+func anyFloat(t *tensor.Tensor, is func(float64) bool) bool {
+	for i, n := 0, t.Len(); i < n && t.DType.IsFloat(); i++ {
+		if is(t.Float(i)) {
+			return true
+		}
+	}
+	return false
+}

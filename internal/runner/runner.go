@@ -1,0 +1,183 @@
+// Package runner does the work of `passmgr run`: it compiles a config, feeds
+// the data through the backend, and writes the results.
+package runner
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"maps"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/passmgr/passmgr/core/backend"
+	"github.com/passmgr/passmgr/core/config"
+	"github.com/passmgr/passmgr/core/ir"
+	"github.com/passmgr/passmgr/core/irtext"
+	"github.com/passmgr/passmgr/core/manager"
+	"github.com/passmgr/passmgr/core/onnx"
+	"github.com/passmgr/passmgr/core/session"
+	"github.com/passmgr/passmgr/internal/arrays"
+	"github.com/passmgr/passmgr/internal/atomicfile"
+	"github.com/passmgr/passmgr/internal/checkpoint"
+	"github.com/passmgr/passmgr/internal/guard"
+)
+
+// Job is one run of one config on one backend. Call Compile, Execute, Write and Close, in that order.
+type Job struct {
+	Manager      *manager.Manager // with its Log and Progress set
+	Config       *config.Config
+	Out          string // the folder for results
+	IgnoreMemory bool
+	// OnLoss is told the mean loss of each update, counted from 1, and how many there will be.
+	OnLoss func(update, total int, loss float64)
+
+	// Compiled is set by Compile.
+	Compiled *manager.Compiled
+	// Cycles is set by Execute to the counts of the last run, if the program has counters.
+	Cycles map[string]uint64
+
+	onnx        *onnx.Model // nil for text IR
+	modelInputs []string    // in the model's order
+	canPad      bool        // filling a short micro-batch changes no result
+	data        *arrays.Set
+	elapsed     time.Duration // inside the main program
+
+	outputs outputs
+	weights session.State
+	saved   *checkpoint.Checkpoint
+}
+
+// Compile imports the model and runs the passes.
+func (j *Job) Compile(ctx context.Context) error {
+	if err := j.Manager.Check(j.Config); err != nil {
+		return err
+	}
+	model, err := j.Manager.Import(ctx, j.Config)
+	if err != nil {
+		return err
+	}
+	j.onnx, j.modelInputs = model.ONNX, model.Inputs()
+	j.canPad = j.Manager.ShapesOnly || keepsSamplesApart(model.Module)
+	j.Compiled, err = j.Manager.Compile(ctx, j.Config, model)
+	return err
+}
+
+// Execute trains the model if the program updates weights, and otherwise runs inference.
+// If training is interrupted, it writes a checkpoint before it returns.
+func (j *Job) Execute(ctx context.Context) (err error) {
+	if j.Config.Data.Path != "" {
+		if j.data, err = arrays.Open(j.Config.Data.Path); err != nil {
+			return err
+		}
+	}
+	f, err := newFeed(j.Config, j.Compiled.Module, j.data, j.modelInputs, j.warn)
+	if err != nil {
+		return err
+	}
+	j.outputs.dir = j.Out
+	execute := j.infer
+	if trains(j.Compiled.Module) {
+		execute = j.train
+	}
+	err = guard.Call(func() error { return execute(ctx, f) })
+	j.Compiled.Report.RunSeconds = j.elapsed.Seconds()
+	return err
+}
+
+func trains(m *ir.Module) bool {
+	return slices.ContainsFunc(m.Streams, func(s *ir.Stream) bool { return s.Purpose == ir.Loss })
+}
+
+// Write puts the report and any results in the output folder, all or none, and returns their names.
+func (j *Job) Write() ([]string, error) {
+	files := map[string]func(io.Writer) error{
+		"program.ir": func(w io.Writer) error { return irtext.Print(w, j.Compiled.Module) },
+	}
+	reports, err := j.Compiled.Report.Files()
+	if err != nil {
+		return nil, err
+	}
+	for name, content := range reports {
+		files[name] = atomicfile.Bytes(content)
+	}
+	if len(j.outputs.list) > 0 {
+		files["outputs.npz"] = j.outputs.write
+	}
+	if j.saved != nil {
+		files[checkpointFile] = j.saved.Write
+		files["weights.npz"] = func(w io.Writer) error { return arrays.WriteAll(w, j.weights) }
+	}
+	if j.saved != nil && j.onnx != nil {
+		trained, err := j.onnx.WithWeights("model.onnx", j.weights)
+		if err != nil {
+			return nil, err
+		}
+		for _, file := range trained {
+			files[file.Name] = file.Write
+		}
+	}
+	var batch atomicfile.Batch
+	defer batch.Discard()
+	names := slices.Sorted(maps.Keys(files))
+	for _, name := range names {
+		if err := batch.Add(filepath.Join(j.Out, name), files[name]); err != nil {
+			return nil, err
+		}
+	}
+	return names, batch.Commit()
+}
+
+// Close releases the data and any temporary files.
+func (j *Job) Close() {
+	if j.data != nil {
+		j.data.Close()
+	}
+	j.outputs.close()
+}
+
+func (j *Job) warn(format string, args ...any) { j.Manager.Log.Warn(fmt.Sprintf(format, args...)) }
+
+// open loads a program on its backend, and seeds it.
+func (j *Job) open(ctx context.Context, c *manager.Compiled) (*session.Session, error) {
+	j.Manager.Progress("load "+c.Backend.Name, 0, 1)
+	// Once loaded, the backend has to outlive an interrupt, so that a checkpoint can be fetched.
+	loading, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	defer context.AfterFunc(ctx, cancel)()
+	unit := &backend.Unit{Module: c.Module, Target: c.Report.Target, IgnoreMemory: j.IgnoreMemory, Log: j.Manager.Log.Named(c.Backend.Name)}
+	s, err := session.Open(loading, c.Backend, unit, c.BackendBlock.Options)
+	if err != nil {
+		return nil, c.BackendBlock.Locate(err)
+	}
+	if err := s.SetSeed(ctx, uint64(j.Config.Run.Seed)); err != nil {
+		s.Close()
+		return nil, err
+	}
+	return s, nil
+}
+
+// step runs the main program on the micro-batches that begin at the given samples.
+func (j *Job) step(ctx context.Context, s *session.Session, f *feed, starts []int) (*session.Result, error) {
+	batches, err := f.read(starts)
+	if err != nil {
+		return nil, err
+	}
+	result, err := s.Run(ctx, batches)
+	if err != nil {
+		return nil, f.explain(err, starts)
+	}
+	j.elapsed += result.Elapsed
+	return result, nil
+}
+
+// variant compiles a changed config for what is left at the end of a run. It
+// is quiet, since the main compilation has said all there is to say.
+func (j *Job) variant(ctx context.Context, c *config.Config) (*manager.Compiled, error) {
+	m := &manager.Manager{Registry: j.Manager.Registry, BackendName: j.Compiled.Backend.Name, Progress: j.Manager.Progress}
+	compiled, err := m.Compile(ctx, c, nil)
+	if err == nil && !j.IgnoreMemory && !compiled.Report.Fits {
+		return nil, compiled.Report.Overflow()
+	}
+	return compiled, err
+}

@@ -1,0 +1,275 @@
+package runner
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"math"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/passmgr/passmgr/core/diag"
+	"github.com/passmgr/passmgr/core/ir"
+	"github.com/passmgr/passmgr/core/session"
+	"github.com/passmgr/passmgr/internal/atomicfile"
+	"github.com/passmgr/passmgr/internal/checkpoint"
+)
+
+const checkpointFile = "checkpoint"
+
+// syntheticUpdates is the length of a run that has no data to go by.
+const syntheticUpdates = 1
+
+// position is how far training has come.
+type position struct{ updates, epoch, sample int }
+
+// trainer runs a training program from one position to another.
+type trainer struct {
+	*Job
+	feed         *feed
+	session      *session.Session
+	at           position
+	total        int // updates, resumed ones included
+	microBatches int // in an update, over all replicas
+	snapshot     snapshot
+}
+
+func (j *Job) train(ctx context.Context, f *feed) (err error) {
+	b := j.Compiled.Module.Batch
+	t := &trainer{Job: j, feed: f, microBatches: b.Accumulation * b.Replicas}
+	var resumed *checkpoint.Checkpoint
+	if path := j.Config.Run.Resume; path != "" {
+		if resumed, err = checkpoint.Read(path); err != nil {
+			return err
+		}
+		t.at = position{resumed.Updates, resumed.Epoch, resumed.Sample}
+		if resumed.Samples != f.samples {
+			j.warn("the data has %d samples, and had %d when the checkpoint was saved, so it is read from its start", f.samples, resumed.Samples)
+			t.at.epoch, t.at.sample = 0, 0
+		}
+	}
+	if err := t.planUpdates(); err != nil {
+		return err
+	}
+	if t.session, err = j.open(ctx, j.Compiled); err != nil {
+		return err
+	}
+	defer func() { t.session.Close() }()
+	t.session.Updates, t.session.TotalUpdates = t.at.updates, t.total
+	if resumed != nil {
+		if err := t.resume(ctx, resumed.State); err != nil {
+			return diag.From(err).In(j.Config.Run.Resume)
+		}
+	}
+	if err := t.loop(ctx); err != nil {
+		return err
+	}
+	return t.finish(context.WithoutCancel(ctx))
+}
+
+// samplesPerUpdate is the global batch.
+func (t *trainer) samplesPerUpdate() int { return t.microBatches * t.feed.size() }
+
+// planUpdates works out the last update, and reports the samples that no update will use.
+func (t *trainer) planUpdates() error {
+	run, samples, global := t.Config.Run, t.feed.samples, t.samplesPerUpdate()
+	epochs := max(run.Epochs, 1)
+	switch {
+	case len(t.feed.inputs) == 0:
+		t.total = max(t.at.updates, epochs*syntheticUpdates)
+	case samples < global && t.feed.micro == 0:
+		return t.Config.Model.Locate(diag.Input("an update takes %d micro-batches, but the data is one", global).Hint("set micro_batch in the model block"))
+	case samples < global:
+		return diag.Input("the data has %d samples, and one update takes %d", samples, global).In(t.Config.Data.Path).
+			Hint("lower micro_batch, accumulation or replicas, whose product that is")
+	case t.at.epoch < epochs:
+		t.total = t.at.updates + max(samples-t.at.sample, 0)/global + (epochs-t.at.epoch-1)*(samples/global)
+	}
+	if run.Updates > 0 {
+		t.total = run.Updates
+	}
+	if t.total <= t.at.updates {
+		return run.Locate(diag.Option("resume", "the checkpoint has made %d updates, and no more are asked for", t.at.updates).
+			Hint("raise updates or epochs, which count resumed ones too"))
+	}
+	if left := samples % global; left > 0 && len(t.feed.inputs) > 0 {
+		t.warn("the last %d of the %d samples fill no update of %d, and are not used", left, samples, global)
+	}
+	return nil
+}
+
+// resume loads a checkpoint's state, which has to be all of the program's.
+func (t *trainer) resume(ctx context.Context, saved session.State) error {
+	fresh, err := t.session.State(ctx)
+	if err != nil {
+		return err
+	}
+	var problems []string
+	for _, name := range slices.Sorted(maps.Keys(fresh)) {
+		if saved[name] == nil {
+			problems = append(problems, fmt.Sprintf("it lacks %q", name))
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(saved)) {
+		if fresh[name] == nil {
+			problems = append(problems, fmt.Sprintf("nothing uses its %q", name))
+		}
+	}
+	if len(problems) > 3 {
+		problems = append(problems[:3], fmt.Sprintf("and %d more", len(problems)-3))
+	}
+	if len(problems) > 0 {
+		return diag.Input("the checkpoint is from another model, optimizer or precision: %s", strings.Join(problems, ", ")).
+			Hint("to start afresh from its weights, give that run's weights.npz as weights in the model block")
+	}
+	return t.session.Set(ctx, saved)
+}
+
+func (t *trainer) loop(ctx context.Context) error {
+	// An interrupt waits for the run in progress, whose weights would otherwise be half updated.
+	running := context.WithoutCancel(ctx)
+	defer context.AfterFunc(ctx, func() {
+		t.warn("interrupted: finishing the current step to save a checkpoint; press Ctrl-C again to quit without one")
+	})()
+	for t.at.updates < t.total {
+		if ctx.Err() != nil {
+			return t.interrupted(running)
+		}
+		if left := t.total - t.at.updates; left < t.steps() {
+			if err := t.shorten(ctx, left); err != nil && ctx.Err() == nil {
+				return err
+			}
+			continue
+		}
+		if err := t.advance(running); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// steps returns the updates in one run of the main program.
+func (t *trainer) steps() int { return max(t.session.Module().Batch.Steps, 1) }
+
+// nextRun returns where each micro-batch of the run at a position begins, and the position after it.
+func (t *trainer) nextRun(at position) (starts []int, after position) {
+	for range t.steps() {
+		if at.sample+t.samplesPerUpdate() > t.feed.samples && at.sample > 0 {
+			at.epoch, at.sample = at.epoch+1, 0
+		}
+		for range t.microBatches {
+			starts, at.sample = append(starts, at.sample), at.sample+t.feed.size()
+		}
+		at.updates++
+	}
+	return starts, at
+}
+
+// advance runs the main program once.
+func (t *trainer) advance(ctx context.Context) error {
+	if t.snapshot.due() {
+		if err := t.takeSnapshot(ctx, t.at); err != nil {
+			return err
+		}
+	}
+	starts, after := t.nextRun(t.at)
+	result, err := t.step(ctx, t.session, t.feed, starts)
+	if err != nil {
+		return err
+	}
+	for i, loss := range result.Losses {
+		if math.IsNaN(loss) {
+			return t.explainNaN(ctx, t.at.updates+i+1)
+		}
+		t.Compiled.Report.Losses = append(t.Compiled.Report.Losses, loss)
+		t.OnLoss(t.at.updates+i+1, t.total, loss)
+	}
+	for _, stream := range t.session.Module().Streams {
+		for i := 0; stream.Output && stream.Purpose == ir.Data && i < len(result.Outputs[stream.Name]); i++ {
+			if err := t.outputs.add(stream.Name, result.Outputs[stream.Name][i]); err != nil {
+				return err
+			}
+		}
+	}
+	before := t.at
+	t.at = after
+	if every := t.Config.Run.CheckpointEvery; every > 0 && after.updates/every > before.updates/every && after.updates < t.total {
+		return t.saveCheckpoint(ctx)
+	}
+	return nil
+}
+
+// shorten moves training to a program of fewer updates, so that the run ends on exactly the last.
+func (t *trainer) shorten(ctx context.Context, updates int) error {
+	c := t.Config.Clone()
+	c.Run.BatchesPerStep = updates
+	compiled, err := t.variant(ctx, c)
+	if err != nil || compiled.Module.Batch.Steps != updates {
+		return t.Config.Run.Locate(diag.Option("batches_per_step", "no program can be made for the last %d updates: %v", updates, err))
+	}
+	ctx = context.WithoutCancel(ctx)
+	state, err := t.session.State(ctx)
+	if err != nil {
+		return err
+	}
+	t.session.Close() // first, since both cannot hold the devices
+	short, err := t.open(ctx, compiled)
+	if err != nil {
+		return err
+	}
+	t.session, t.snapshot = short, snapshot{}
+	short.Updates, short.TotalUpdates = t.at.updates, t.total
+	return short.Set(ctx, state)
+}
+
+func (t *trainer) checkpoint(ctx context.Context) (*checkpoint.Checkpoint, error) {
+	state, err := t.session.State(ctx)
+	return &checkpoint.Checkpoint{Updates: t.at.updates, Epoch: t.at.epoch, Sample: t.at.sample, Samples: t.feed.samples, State: state}, err
+}
+
+func (t *trainer) saveCheckpoint(ctx context.Context) error {
+	c, err := t.checkpoint(ctx)
+	if err != nil {
+		return err
+	}
+	return atomicfile.Write(filepath.Join(t.Out, checkpointFile), c.Write)
+}
+
+func (t *trainer) interrupted(ctx context.Context) error {
+	if len(t.Compiled.Report.Losses) == 0 { // an earlier checkpoint is worth more than one of no training
+		return context.Canceled
+	}
+	return &Interrupted{t.at.updates, t.total, filepath.Join(t.Out, checkpointFile), t.saveCheckpoint(ctx)}
+}
+
+// Interrupted is the error of training that was stopped part of the way through.
+type Interrupted struct {
+	updates, total int
+	checkpoint     string
+	notSaved       error
+}
+
+func (e *Interrupted) Error() string {
+	text := fmt.Sprintf("interrupted after update %d of %d", e.updates, e.total)
+	if e.notSaved != nil {
+		return fmt.Sprintf("%s, and no checkpoint was saved: %v", text, e.notSaved)
+	}
+	return fmt.Sprintf("%s\n  hint: to continue, set resume in the run block to the checkpoint saved as %s", text, e.checkpoint)
+}
+
+func (t *trainer) finish(ctx context.Context) (err error) {
+	if t.saved, err = t.checkpoint(ctx); err != nil {
+		return err
+	}
+	if t.weights, err = t.session.Weights(ctx); err != nil {
+		return err
+	}
+	for _, name := range slices.Sorted(maps.Keys(t.weights)) {
+		if !finite(t.weights[name]) {
+			t.warn("weight %q is no longer finite after the last update; lower lr or clip the gradients", name)
+			break
+		}
+	}
+	return t.readCycles(ctx, t.session)
+}
