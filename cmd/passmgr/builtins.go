@@ -5,6 +5,7 @@ import (
 	"github.com/passmgr/passmgr/core/backend"
 	"github.com/passmgr/passmgr/core/manager"
 	"github.com/passmgr/passmgr/core/pass"
+	"github.com/passmgr/passmgr/passes/output"
 	"github.com/passmgr/passmgr/passes/programs"
 	"github.com/passmgr/passmgr/passes/schedule"
 )
@@ -14,6 +15,7 @@ import (
 func builtins() manager.Registry {
 	return manager.Registry{
 		Passes: []*pass.Pass{
+			output.Pass,
 			programs.Pass,
 			schedule.Pass,
 		},

@@ -83,8 +83,9 @@ const (
 const (
 	// NoteEvery on a final fragment makes it run after every n-th batch, not once.
 	NoteEvery Key[int] = "every"
-	// NoteKeep on an output is "final", "sum" or "every" if it is not stored
-	// for each micro-batch.
+	// NoteKeep marks an output that the user asked for. With "all" it is stored
+	// for each micro-batch, with "final" and "sum" once in a run, and with
+	// "every" for each micro-batch of every n-th batch, n being its NoteEvery.
 	NoteKeep Key[string] = "keep"
 	// NoteSynthetic on a module says how inputs are made on the device, in
 	// place of all data streams: "zeros", "normal" or "uniform".

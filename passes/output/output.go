@@ -1,0 +1,175 @@
+// Package output sends more of a model's tensors to the host, or sends its
+// outputs less often.
+package output
+
+import (
+	"context"
+	"maps"
+	"slices"
+
+	"github.com/passmgr/passmgr/core/diag"
+	"github.com/passmgr/passmgr/core/ir"
+	"github.com/passmgr/passmgr/core/pass"
+)
+
+// Options name tensors by how they are kept. Each is an output, an input, a
+// weight or any other tensor that the model names.
+type Options struct {
+	All   []string       `opt:"all" doc:"tensors to send for every micro-batch"`
+	Final []string       `opt:"final" doc:"tensors to send for the last micro-batch only"`
+	Sum   []string       `opt:"sum" doc:"tensors to add up over the micro-batches on the device, in at least 32 bits"`
+	Every map[string]int `opt:"every" min:"1" max:"16777216" doc:"tensors to send for each micro-batch of every n-th batch, as { NAME = n }"`
+}
+
+const needsWholeTensors = "it needs each tensor whole, and computed once"
+
+// Pass adds the outputs.
+var Pass = pass.New(pass.Spec[Options]{
+	Name: "output",
+	Doc: "keep more tensors as outputs: all, the final one, their sum, or every n-th\n\n" +
+		"A tensor may be an input, a weight or any other that the model names. Naming an output of the model changes how it is kept. " +
+		"A batch is one update in training, and one micro-batch on each replica in inference. " +
+		"Each n has to divide `batches_per_step`, which by default is made to suit. Pipelined inference cannot keep every n-th.",
+	Before: []pass.Rule{
+		{Pass: "partition", Why: "what it adds has to be placed too"},
+		{Pass: "recompute", Why: needsWholeTensors},
+		{Pass: "offload", Why: needsWholeTensors},
+		{Pass: "batchserial", Why: needsWholeTensors},
+		{Pass: "pipeline", Why: needsWholeTensors},
+		{Pass: "outline", Why: needsWholeTensors},
+		{Pass: "programs", Why: "it adds fragments to the main program"},
+	},
+	ChangesValues: true,
+	Run:           run,
+})
+
+// The ways of keeping a tensor: the options' names, and the values of [ir.NoteKeep].
+const (
+	keepAll   = "all"
+	keepFinal = "final"
+	keepSum   = "sum"
+	keepEvery = "every"
+)
+
+// request asks for one tensor.
+type request struct {
+	name, keep string
+	period     int // in batches, for keepEvery
+}
+
+func (o Options) requests() ([]request, error) {
+	var all []request
+	add := func(keep string, names []string) {
+		for _, name := range names {
+			all = append(all, request{name, keep, o.Every[name]})
+		}
+	}
+	add(keepAll, o.All)
+	add(keepFinal, o.Final)
+	add(keepSum, o.Sum)
+	add(keepEvery, slices.Sorted(maps.Keys(o.Every)))
+	kept := map[string]string{}
+	for _, r := range all {
+		if kept[r.name] != "" {
+			return nil, diag.Option(r.keep, "%q is already listed under %s", r.name, kept[r.name]).Hint("list each tensor once")
+		}
+		kept[r.name] = r.keep
+	}
+	return all, nil
+}
+
+func run(ctx context.Context, u *pass.Unit, o Options) error {
+	m := u.Module
+	requests, err := o.requests()
+	if err != nil {
+		return err
+	}
+	step := m.Fragment(ir.RoleStep)
+	if step == nil || len(m.Entries) > 0 || m.Batch.PerCall != 1 {
+		return diag.Input("the module has no step of one micro-batch to take tensors from").Hint("run this pass before pipeline and programs")
+	}
+	if err := chooseSteps(&m.Batch, requests); err != nil {
+		return err
+	}
+	k := &keeper{m: m, accumulation: m.Batch.Accumulation, freshVar: m.VarNamer(), fragments: map[fragmentKey]*ir.Builder{}}
+	if optimizer, ok := u.Later("optimizer"); ok {
+		k.accumulation = max(optimizer.Options.Int("accumulation"), 1)
+	}
+	sources := findSources(m, step)
+	due := map[*ir.Op][]request{}
+	for _, r := range requests {
+		op := sources[r.name]
+		if op == nil {
+			return diag.Option(r.keep, "the model has no tensor %q", r.name).Suggest(r.name, slices.Collect(maps.Keys(sources))).
+				Hint("one that no output needs, or that is constant, is gone after import; `passmgr opt` shows those that are left")
+		}
+		due[op] = append(due[op], r)
+	}
+	u.Stat("outputs", len(requests))
+	return m.RewriteFunc(ctx, step, func(b *ir.Builder, op *ir.Op) error {
+		switch {
+		case due[op] == nil:
+		case op.Kind == ir.Store:
+			k.keep(b, due[op][0], op.Args[0], op.Stream())
+			b.Replace(op)
+		default:
+			b.Retain(op)
+			for _, r := range due[op] {
+				v := op.Results[max(0, slices.IndexFunc(op.Results, func(v *ir.Value) bool { return v.Name == r.name }))]
+				k.keep(b, r, v, m.AddOutput(r.name, v.Type))
+			}
+		}
+		return nil
+	})
+}
+
+// findSources returns the op that stores, or else makes, the tensor of each name.
+func findSources(m *ir.Module, step *ir.Func) map[string]*ir.Op {
+	sources := map[string]*ir.Op{}
+	for _, op := range step.Ops {
+		for _, v := range op.Results {
+			if v.Name != "" && (sources[v.Name] == nil || !ir.NoteBackward.Of(op.Notes)) {
+				sources[v.Name] = op
+			}
+		}
+		switch {
+		case op.Kind == ir.Read && op.Row() == nil && sources[op.Var().Name] == nil:
+			sources[op.Var().Name] = op
+		case op.Kind == ir.Load && op.Stream() != nil && sources[op.Stream().Name] == nil:
+			sources[op.Stream().Name] = op
+		}
+	}
+	for _, s := range m.Streams {
+		if s.Output { // its name is taken, so only its own store will do
+			delete(sources, s.Name)
+		}
+	}
+	for _, op := range step.Ops {
+		if s := op.Stream(); op.Kind == ir.Store && s != nil && s.Purpose == ir.Data {
+			sources[s.Name] = op
+		}
+	}
+	return sources
+}
+
+// chooseSteps makes a run a whole number of every period, unless its length is given.
+func chooseSteps(b *ir.Batch, requests []request) error {
+	const mostSteps = 1 << 24
+	given := b.Steps > 0
+	for _, r := range requests {
+		switch {
+		case r.keep != keepEvery:
+		case !given:
+			each := max(b.Steps, 1)
+			for b.Steps = each; b.Steps%r.period != 0; b.Steps += each {
+				if b.Steps > mostSteps {
+					return diag.Option(keepEvery, "no run of up to %d batches is a multiple of every n", mostSteps).Hint("use periods that divide one another")
+				}
+			}
+		case b.Steps%r.period != 0:
+			return diag.Option(keepEvery, "%q is kept every %d batches, which does not divide the %d of a run", r.name, r.period, b.Steps).
+				Hint("set batches_per_step in the run block to a multiple of %d, or leave it out", r.period)
+		}
+	}
+	return nil
+}
