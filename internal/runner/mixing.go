@@ -16,7 +16,7 @@ type sampleAxis struct{ axis, run int }
 // micro-batch be padded without changing any result. When in doubt it says no.
 func keepsSamplesApart(m *ir.Module) bool {
 	step := m.Fragment(ir.RoleStep)
-	if step == nil {
+	if step == nil || m.Batch.Micro == 0 {
 		return false
 	}
 	carries := map[*ir.Value]sampleAxis{}
