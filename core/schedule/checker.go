@@ -31,6 +31,7 @@ func NewChecker(g *Graph) (*Checker, error) {
 	if err != nil {
 		return nil, err
 	}
+	g = t.g
 	n := g.nodes
 	c := &Checker{
 		t: t, edges: make([]Step, 0, len(g.from)), out: make([][]int32, n), in: make([][]int32, n),

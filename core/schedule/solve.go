@@ -97,7 +97,7 @@ func (g *Graph) search(ctx context.Context, o Options) ([]Op, error) {
 		return nil, err
 	}
 	p := &search.Problem{
-		Ops: g.ops, Order: t.order, From: g.from, To: g.to, Linked: make([]bool, g.nodes),
+		Ops: g.ops, Order: t.order, From: t.g.from, To: t.g.to, Linked: make([]bool, g.nodes),
 		Users: g.users, Peak: o.Objective == Peak, Effort: o.Effort,
 	}
 	p.Stable = slices.IsSorted(g.opsOf(t.order))

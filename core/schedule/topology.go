@@ -1,6 +1,8 @@
 package schedule
 
 import (
+	"slices"
+
 	"github.com/passmgr/passmgr/core/diag"
 	"github.com/passmgr/passmgr/core/schedule/internal/rows"
 )
@@ -21,10 +23,12 @@ func newTopology(g *Graph) (*topology, error) {
 	if g.err != nil {
 		return nil, g.err
 	}
-	t := &topology{g: g, out: rows.Group(g.nodes, g.from, nil)}
+	t := &topology{g: g}
 	if err := t.findChains(); err != nil {
 		return nil, err
 	}
+	g = t.bypassBarriers()
+	t.g, t.out = g, rows.Group(g.nodes, g.from, nil)
 	for e := range int32(len(g.from)) {
 		if t.contradictsChain(g.from[e], g.to[e]) {
 			return nil, t.cycle([]Step{t.step(e)})
@@ -68,6 +72,43 @@ func (t *topology) findChains() error {
 		}
 	}
 	return nil
+}
+
+// bypassBarriers returns the graph, or an equivalent copy if a chain runs from one bin into the next.
+// The barrier between them would have to be inside the chain, so the chain's last op in the earlier bin stands in for it.
+func (t *topology) bypassBarriers() *Graph {
+	g := t.g
+	type crossing struct{ barrier, chain int32 }
+	last := map[crossing]int32{}
+	standIn := map[int32]int32{} // by barrier
+	for e, kind := range g.kind {
+		if kind != Bins {
+			continue
+		}
+		// All the edges into a barrier come before those out of it.
+		if from, to := g.from[e], g.to[e]; int(from) >= g.ops {
+			if op, ok := last[crossing{from, t.head[to]}]; ok && t.depth[op] < t.depth[to] {
+				standIn[from] = op
+			}
+		} else if c := (crossing{to, t.head[from]}); t.link[from] != none {
+			if op, ok := last[c]; !ok || t.depth[op] < t.depth[from] {
+				last[c] = from
+			}
+		}
+	}
+	if len(standIn) == 0 {
+		return g
+	}
+	bypassed := *g
+	bypassed.from, bypassed.to = slices.Clone(g.from), slices.Clone(g.to)
+	for e, from := range g.from {
+		if op, ok := standIn[from]; ok {
+			bypassed.from[e] = op
+		} else if op, ok := standIn[g.to[e]]; ok && op != from {
+			bypassed.to[e] = op
+		}
+	}
+	return &bypassed
 }
 
 func (g *Graph) conflict(a, b int32, side string, op int32) error {

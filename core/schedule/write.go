@@ -18,6 +18,9 @@ func (g *Graph) WriteJSON(w io.Writer) error {
 	if g.err != nil {
 		return g.err
 	}
+	if t, err := newTopology(g); err == nil {
+		g = t.g // no barrier has to come between linked ops
+	}
 	flat, links, err := g.flatten()
 	if err != nil {
 		return err
