@@ -1,34 +1,173 @@
 package main
 
 import (
+	"bytes"
+	"context"
+	_ "embed"
 	"fmt"
+	"io/fs"
 	"maps"
+	"os"
+	"path/filepath"
 	"slices"
+	"strings"
+	"text/template"
+
+	"github.com/spf13/cobra"
 
 	"github.com/passmgr/passmgr/core/config"
+	"github.com/passmgr/passmgr/core/diag"
 	"github.com/passmgr/passmgr/core/onnx"
+	"github.com/passmgr/passmgr/core/option"
+	"github.com/passmgr/passmgr/core/target"
+	"github.com/passmgr/passmgr/examples/gpt2"
+	"github.com/passmgr/passmgr/internal/atomicfile"
 )
 
-// guessedSize stands in for a symbolic dimension. Sequences and images can both usually have it.
-const guessedSize = 32
+// Guesses at the sizes that a model leaves open. Sequences and images can both usually be 32 long.
+const (
+	guessedSize  = 32
+	guessedBatch = 4
+)
+
+//go:embed init.hcl.tmpl
+var configTemplate string
+
+func initCommand() *cobra.Command {
+	var force bool
+	cmd := &cobra.Command{
+		Use:   "init [MODEL]",
+		Short: "Write a plugins.hcl for an ONNX model, or else the built-in example",
+		Long: "Write a commented plugins.hcl for an ONNX model, in the current folder.\n" +
+			"With no model, write the built-in example: a small GPT-2, data that it can learn, and a config that trains it.",
+		Args:              cobra.MaximumNArgs(1),
+		ValidArgsFunction: cobra.FixedCompletions([]string{"onnx"}, cobra.ShellCompDirectiveFilterFileExt),
+		RunE: func(cmd *cobra.Command, args []string) (err error) {
+			files := map[string][]byte{}
+			if len(args) == 0 {
+				files, err = exampleFiles()
+			} else {
+				files[config.DefaultFile], err = commentedConfig(cmd.Context(), args[0])
+			}
+			if err != nil {
+				return err
+			}
+			names, err := writeNew(files, force)
+			if err != nil {
+				return err
+			}
+			_, err = fmt.Fprintf(cmd.OutOrStdout(), "wrote %s\nnext: passmgr run\n", strings.Join(names, ", "))
+			return err
+		},
+	}
+	cmd.Flags().BoolVar(&force, "force", false, "replace files that are already there")
+	return cmd
+}
+
+func exampleFiles() (map[string][]byte, error) {
+	entries, err := gpt2.Files.ReadDir(".")
+	files := map[string][]byte{}
+	for i := 0; i < len(entries) && err == nil; i++ {
+		files[entries[i].Name()], err = fs.ReadFile(gpt2.Files, entries[i].Name())
+	}
+	return files, err
+}
+
+// writeNew writes all the files or none, and returns their names.
+func writeNew(files map[string][]byte, force bool) ([]string, error) {
+	var batch atomicfile.Batch
+	defer batch.Discard()
+	names := slices.Sorted(maps.Keys(files))
+	for _, name := range names {
+		if _, err := os.Lstat(name); err == nil && !force {
+			return nil, diag.Input("this file is already there").In(name).Hint("use an empty folder, or --force to replace it")
+		}
+		if err := batch.Add(name, atomicfile.Bytes(files[name])); err != nil {
+			return nil, err
+		}
+	}
+	return names, batch.Commit()
+}
+
+// guess is a model, with sizes chosen for what it leaves open.
+type guess struct {
+	*onnx.Model
+	MicroBatch int // 0 if the inputs have no axis 0 in common
+	Dims       map[string]int
+}
+
+func guessSizes(path string) (*guess, error) {
+	model, err := onnx.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	g := &guess{Model: model, Dims: map[string]int{}}
+	var leading []int
+	for _, in := range model.Inputs {
+		size := 0
+		for axis, d := range in.Dims {
+			if axis == 0 {
+				size = d.Size
+			} else if d.Size < 0 {
+				g.Dims[d.Symbol] = guessedSize
+			}
+		}
+		leading = append(leading, size)
+	}
+	if leading = slices.Compact(leading); len(leading) == 1 {
+		if g.MicroBatch = leading[0]; g.MicroBatch < 0 {
+			g.MicroBatch = guessedBatch
+		}
+	}
+	return g, nil
+}
 
 // configFor returns the config that stands in for a bare model, and a clause that lists the sizes it had to guess.
 func configFor(path string) (c *config.Config, guesses string, err error) {
-	model, err := onnx.Open(path)
+	g, err := guessSizes(path)
 	if err != nil {
 		return nil, "", err
 	}
 	c = config.ForModel(path)
-	c.Data.Synthetic, c.Model.Dims = "normal", map[string]int{}
-	for _, in := range model.Inputs {
-		for axis, d := range in.Dims {
-			if d.Size < 0 && axis > 0 {
-				c.Model.Dims[d.Symbol] = guessedSize
-			}
-		}
-	}
-	for _, symbol := range slices.Sorted(maps.Keys(c.Model.Dims)) {
+	c.Data.Synthetic, c.Model.Dims = "normal", g.Dims
+	for _, symbol := range slices.Sorted(maps.Keys(g.Dims)) {
 		guesses += fmt.Sprintf(", %s = %d", symbol, guessedSize)
 	}
 	return c, guesses, nil
+}
+
+// ipus returns the fewest IPUs, as a power of two, that the weights leave a third of free.
+func (g *guess) ipus(ctx context.Context) int {
+	module, err := g.Import(ctx, onnx.Options{MicroBatch: g.MicroBatch, Dims: g.Dims})
+	if err != nil {
+		return 1 // running will say what is wrong, at the line to change
+	}
+	var bytes int64
+	for _, v := range module.Vars {
+		bytes += int64(v.Type.Size())
+	}
+	ipus := 1
+	for 3*bytes > 2*int64(ipus)*target.Default().Capacity(false) {
+		ipus *= 2
+	}
+	return ipus
+}
+
+func commentedConfig(ctx context.Context, path string) ([]byte, error) {
+	g, err := guessSizes(path)
+	if err != nil {
+		return nil, err
+	}
+	values := struct {
+		*guess
+		Path, Prediction string
+		IPUs             int
+	}{guess: g, Path: filepath.ToSlash(path), IPUs: g.ipus(ctx)}
+	if len(g.Outputs) > 0 {
+		values.Prediction = g.Outputs[0].Name
+	}
+	oneLine := func(port onnx.Port) string { return strings.Join(strings.Fields(printable(port.String())), " ") }
+	var text bytes.Buffer
+	err = template.Must(template.New("").Funcs(template.FuncMap{"hcl": option.Format, "oneLine": oneLine}).Parse(configTemplate)).Execute(&text, values)
+	return text.Bytes(), err
 }

@@ -22,12 +22,15 @@ import (
 	"github.com/passmgr/passmgr/internal/runner"
 )
 
+//go:generate go test -run TestOptionsPageIsCurrent -update
+
 // exitInterrupted is what shells report for a command that Ctrl-C ended.
 const exitInterrupted = 130
 
 // commands returns the commands, in the order that the help lists them.
 func commands() []*cobra.Command {
 	return []*cobra.Command{
+		initCommand(),
 		runCommand(),
 		compileCommand(),
 		optCommand(),
