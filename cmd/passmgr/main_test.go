@@ -1,0 +1,41 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/rogpeppe/go-internal/testscript"
+)
+
+// TestMain puts this binary on the PATH as passmgr.
+func TestMain(m *testing.M) { testscript.Main(m, map[string]func(){"passmgr": main}) }
+
+// TestScripts runs testdata/*.txtar, each a session at the command line.
+func TestScripts(t *testing.T) {
+	testscript.Run(t, testscript.Params{
+		Dir:  "testdata",
+		Cmds: scriptCommands,
+		Setup: func(env *testscript.Env) error {
+			root, err := filepath.Abs("../..")
+			env.Setenv("ROOT", root)
+			env.Setenv("MODELS", filepath.Join(root, "testdata", "models"))
+			return err
+		},
+	})
+}
+
+var scriptCommands = map[string]func(ts *testscript.TestScript, negated bool, args []string){
+	// exits STATUS COMMAND... is exec for a command that has to fail in a certain way.
+	"exits": func(ts *testscript.TestScript, _ bool, args []string) {
+		err := ts.Exec(args[1], args[2:]...)
+		if exit, ok := err.(interface{ ExitCode() int }); !ok || fmt.Sprint(exit.ExitCode()) != args[0] {
+			ts.Fatalf("got %v, want exit status %s", err, args[0])
+		}
+	},
+	// copy FOLDER copies what is in it to the working folder.
+	"copy": func(ts *testscript.TestScript, _ bool, args []string) {
+		ts.Check(os.CopyFS(ts.MkAbs("."), os.DirFS(args[0])))
+	},
+}
