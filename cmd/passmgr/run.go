@@ -15,9 +15,6 @@ import (
 	"github.com/passmgr/passmgr/internal/runner"
 )
 
-// lossLines is how many of a run's losses are printed, besides the first.
-const lossLines = 10
-
 func runCommand() *cobra.Command {
 	var flags projectFlags
 	var compare []string
@@ -77,21 +74,36 @@ func compileCommand() *cobra.Command {
 func (p *project) newJob(flags *projectFlags, backend string) *runner.Job {
 	m := *p.manager
 	m.BackendName = backend
-	first := 0
-	onLoss := func(update, total int, loss float64) {
-		if first == 0 {
-			first = update
-		}
-		every := (total - first + lossLines) / lossLines
-		if update == first || update == total || update%every == 0 {
-			fmt.Fprintf(p.stdout, "update %*d of %d  loss %.4g\n", len(fmt.Sprint(total)), update, total, loss)
-		}
-		if update == total {
-			fmt.Fprintln(p.stdout)
-		}
-		p.bar.Show(fmt.Sprintf("loss %-8.4g", loss), update, total)
+	losses := &lossPrinter{project: p}
+	return &runner.Job{
+		Manager: &m, Config: p.config, Out: flags.out, IgnoreMemory: flags.ignoreMemory,
+		OnLoss: losses.training, OnValidation: losses.validation,
 	}
-	return &runner.Job{Manager: &m, Config: p.config, Out: flags.out, IgnoreMemory: flags.ignoreMemory, OnLoss: onLoss}
+}
+
+// lossPrinter prints about ten of a run's losses, and shows the rest on the progress bar.
+type lossPrinter struct {
+	*project
+	first int // the first update, which after resuming is not 1
+}
+
+func (l *lossPrinter) training(update, total int, loss float64) {
+	const lines = 10
+	if l.first == 0 {
+		l.first = update
+	}
+	if every := (total - l.first + lines) / lines; update == l.first || update == total || update%every == 0 {
+		l.print("loss", update, total, loss)
+	}
+	l.bar.Show(fmt.Sprintf("loss %-8.4g", loss), update, total)
+}
+
+func (l *lossPrinter) validation(update, total int, loss float64) {
+	l.print("validation loss", update, total, loss)
+}
+
+func (l *lossPrinter) print(what string, update, total int, loss float64) {
+	fmt.Fprintf(l.stdout, "update %*d of %d  %s %.4g\n", len(fmt.Sprint(total)), update, total, what, loss)
 }
 
 // compile compiles the job. If it does not fit, the report is written and that is the error.
@@ -123,7 +135,12 @@ func (p *project) finish(job *runner.Job) error {
 		return err
 	}
 	p.bar.Done()
-	job.Compiled.Report.Summary(p.stdout)
+	if len(job.Compiled.Report.Losses) > 0 {
+		fmt.Fprintln(p.stdout)
+	}
+	if err := job.Compiled.Report.Summary(p.stdout); err != nil {
+		return err
+	}
 	for _, name := range slices.Sorted(maps.Keys(job.Cycles)) {
 		fmt.Fprintf(p.stdout, "cycle counter %q: %d\n", name, job.Cycles[name])
 	}

@@ -48,11 +48,12 @@ type Model struct {
 	Weights    string         `opt:"weights,path" doc:"a .safetensors or .npz file whose arrays replace the initializers of the same names"`
 }
 
-// Data is the data block. At most one of its fields is set.
+// Data is the data block. At most one of Path and Synthetic is set.
 type Data struct {
 	Source
-	Path      string `opt:"path,path" doc:"a .npz, .npy or .safetensors file, or a folder of NAME.npy or of ONNX's input_N.pb"`
-	Synthetic string `opt:"synthetic" enum:"zeros,normal,uniform" doc:"make the inputs on the device; outputs are computed, but nothing is streamed in or out"`
+	Path       string `opt:"path,path" doc:"a .npz, .npy or .safetensors file, or a folder of NAME.npy or of ONNX's input_N.pb"`
+	Synthetic  string `opt:"synthetic" enum:"zeros,normal,uniform" doc:"make the inputs on the device; outputs are computed, but nothing is streamed in or out"`
+	Validation string `opt:"validation,path" doc:"held-out data, in any form that path takes, whose mean loss is measured after training"`
 }
 
 // Run is the run block. A zero means that the option is not set.
@@ -64,6 +65,7 @@ type Run struct {
 	Seed            int    `opt:"seed" min:"0" doc:"seed of dropout and other random ops"`
 	Resume          string `opt:"resume,path" doc:"a checkpoint to continue from"`
 	CheckpointEvery int    `opt:"checkpoint_every" min:"1" doc:"also save the checkpoint after every so many updates"`
+	ValidateEvery   int    `opt:"validate_every" min:"1" doc:"also measure the loss on the validation data after every so many updates"`
 }
 
 // Fit is the fit block.

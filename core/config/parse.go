@@ -73,6 +73,9 @@ func Parse(file string, text []byte, vars map[string]string) (*Config, error) {
 	if c.Model.Path == "" {
 		return nil, diag.Input("the config names no model").In(file).Hint(`add: model { path = "model.onnx" }`)
 	}
+	if c.Run.ValidateEvery > 0 && c.Data.Validation == "" {
+		return nil, c.Run.Locate(diag.Option("validate_every", "there is no data to validate on").Hint("set validation in the data block"))
+	}
 	return c, nil
 }
 
@@ -152,11 +155,14 @@ func (c *Config) add(blockType string, step Step) error {
 	case "model":
 		return step.decode(&c.Model, &c.Model.Source, &c.Model.Path, &c.Model.Weights)
 	case "data":
-		if err := step.decode(&c.Data, &c.Data.Source, &c.Data.Path); err != nil {
+		if err := step.decode(&c.Data, &c.Data.Source, &c.Data.Path, &c.Data.Validation); err != nil {
 			return err
 		}
 		if c.Data.Path != "" && c.Data.Synthetic != "" {
 			return diag.Option("synthetic", "data is either read from a path or synthetic").Hint("remove one of the two")
+		}
+		if c.Data.Validation != "" && c.Data.Path == "" {
+			return diag.Option("validation", "there is no data to train on").Hint("set path as well")
 		}
 	case "target":
 		return c.setTarget(step)

@@ -29,7 +29,8 @@ type Figures struct {
 	IPUs       []IPU         `json:"ipus"` // of one replica
 	Step       Step          `json:"step"`
 	Advice     []Advice      `json:"advice,omitempty"`
-	Losses     Losses        `json:"losses,omitempty"`      // each update's mean loss, before the update
+	Losses     Losses        `json:"losses,omitempty"` // each update's mean loss, before the update
+	Validation []Validation  `json:"validation,omitempty"`
 	RunSeconds float64       `json:"run_seconds,omitempty"` // wall time inside the main program
 }
 
@@ -98,6 +99,12 @@ type Advice struct {
 	Fits             bool    `json:"fits"`
 	Fullness         float64 `json:"fullness"` // of the fullest IPU
 	SamplesPerSecond float64 `json:"samples_per_second"`
+}
+
+// Validation is the mean loss on held-out data after so many updates.
+type Validation struct {
+	Updates int     `json:"updates"`
+	Loss    float64 `json:"loss"`
 }
 
 // Losses is a loss curve. JSON has no number for the loss of a run that

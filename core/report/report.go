@@ -21,7 +21,7 @@ const (
 )
 
 // Report is the figures of a program, with what is needed to explain them. Its
-// caller may fill in Model, Advice, Losses and RunSeconds.
+// caller may fill in Model, Advice, Losses, Validation and RunSeconds.
 type Report struct {
 	Figures
 

@@ -10,6 +10,9 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"regexp"
+	"strings"
+	"time"
 
 	"github.com/passmgr/passmgr/core/diag"
 )
@@ -44,6 +47,7 @@ func (b *Batch) Add(path string, write func(io.Writer) error) error {
 	if err := os.MkdirAll(filepath.Clean(dir), 0o777); err != nil {
 		return failed(path, err)
 	}
+	removeAbandoned(dir, name)
 	// os.CreateTemp would make the file private, whatever the user's umask.
 	temporary := filepath.Join(dir, fmt.Sprintf(".%s.%08x.tmp", name, rand.Uint32()))
 	file, err := os.OpenFile(temporary, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
@@ -78,6 +82,21 @@ func (b *Batch) Discard() {
 		os.Remove(paths[0]) // nothing more can be done if this fails
 	}
 	b.staged = nil
+}
+
+// removeAbandoned frees the space of temporary files that a killed process left for name.
+func removeAbandoned(dir, name string) {
+	const idle = 10 * time.Minute // a file that is still being written is newer than this
+	ours := regexp.MustCompile(`^\.` + regexp.QuoteMeta(strings.ToValidUTF8(name, "")) + `\.[0-9a-f]{8}\.tmp$`)
+	entries, _ := os.ReadDir(filepath.Clean(dir))
+	for _, entry := range entries {
+		if !ours.MatchString(entry.Name()) {
+			continue
+		}
+		if info, err := entry.Info(); err == nil && time.Since(info.ModTime()) > idle {
+			os.Remove(filepath.Join(dir, entry.Name())) // it does no harm if it stays
+		}
+	}
 }
 
 func failed(path string, err error) error {

@@ -12,12 +12,8 @@ import (
 )
 
 func (j *Job) infer(ctx context.Context, f *feed) error {
-	run := j.Config.Run
-	for _, name := range []string{"updates", "epochs", "resume", "checkpoint_every"} {
-		if run.OptionPos(name) != run.Pos {
-			return run.Locate(diag.Option(name, "this is for training, and no pass makes the program train").
-				Hint(`add pass "autodiff" and pass "optimizer", or remove the option`))
-		}
+	if err := refuseTrainingOptions(j.Config); err != nil {
+		return err
 	}
 	short := f.samples % f.size()
 	if short == 0 || j.canPad {
@@ -35,6 +31,26 @@ func (j *Job) infer(ctx context.Context, f *feed) error {
 		}
 	}
 	return j.inferRange(ctx, last, lastFeed, f.samples-short, f.samples)
+}
+
+func refuseTrainingOptions(c *config.Config) error {
+	for _, o := range []struct {
+		block config.Source
+		name  string
+		set   bool
+	}{
+		{c.Run.Source, "updates", c.Run.Updates > 0},
+		{c.Run.Source, "epochs", c.Run.Epochs > 0},
+		{c.Run.Source, "resume", c.Run.Resume != ""},
+		{c.Run.Source, "checkpoint_every", c.Run.CheckpointEvery > 0},
+		{c.Data.Source, "validation", c.Data.Validation != ""},
+	} {
+		if o.set {
+			return o.block.Locate(diag.Option(o.name, "this is for training, and no pass makes the program train").
+				Hint(`add pass "autodiff" and pass "optimizer", or remove the option`))
+		}
+	}
+	return nil
 }
 
 // compileShort makes a program for a last micro-batch of fewer samples, for a

@@ -5,21 +5,16 @@ package runner
 import (
 	"context"
 	"fmt"
-	"io"
-	"maps"
-	"path/filepath"
 	"slices"
 	"time"
 
 	"github.com/passmgr/passmgr/core/backend"
 	"github.com/passmgr/passmgr/core/config"
 	"github.com/passmgr/passmgr/core/ir"
-	"github.com/passmgr/passmgr/core/irtext"
 	"github.com/passmgr/passmgr/core/manager"
 	"github.com/passmgr/passmgr/core/onnx"
 	"github.com/passmgr/passmgr/core/session"
 	"github.com/passmgr/passmgr/internal/arrays"
-	"github.com/passmgr/passmgr/internal/atomicfile"
 	"github.com/passmgr/passmgr/internal/checkpoint"
 	"github.com/passmgr/passmgr/internal/guard"
 )
@@ -32,17 +27,19 @@ type Job struct {
 	IgnoreMemory bool
 	// OnLoss is told the mean loss of each update, counted from 1, and how many there will be.
 	OnLoss func(update, total int, loss float64)
+	// OnValidation is told the mean loss on the validation data, and after how many updates.
+	OnValidation func(update, total int, loss float64)
 
 	// Compiled is set by Compile.
 	Compiled *manager.Compiled
 	// Cycles is set by Execute to the counts of the last run, if the program has counters.
 	Cycles map[string]uint64
 
-	onnx        *onnx.Model // nil for text IR
-	modelInputs []string    // in the model's order
-	canPad      bool        // filling a short micro-batch changes no result
-	data        *arrays.Set
-	elapsed     time.Duration // inside the main program
+	onnx             *onnx.Model // nil for text IR
+	modelInputs      []string    // in the model's order
+	canPad           bool        // filling a short micro-batch changes no result
+	data, validation *arrays.Set
+	elapsed          time.Duration // inside the main program
 
 	outputs outputs
 	weights session.State
@@ -67,6 +64,9 @@ func (j *Job) Compile(ctx context.Context) error {
 // Execute trains the model if the program updates weights, and otherwise runs inference.
 // If training is interrupted, it writes a checkpoint before it returns.
 func (j *Job) Execute(ctx context.Context) (err error) {
+	if err := j.protectInputs(); err != nil {
+		return err
+	}
 	if j.Config.Data.Path != "" {
 		if j.data, err = arrays.Open(j.Config.Data.Path); err != nil {
 			return err
@@ -74,6 +74,9 @@ func (j *Job) Execute(ctx context.Context) (err error) {
 	}
 	f, err := newFeed(j.Config, j.Compiled.Module, j.data, j.modelInputs, j.warn)
 	if err != nil {
+		return err
+	}
+	if err := j.checkWritable(); err != nil {
 		return err
 	}
 	j.outputs.dir = j.Out
@@ -90,49 +93,12 @@ func trains(m *ir.Module) bool {
 	return slices.ContainsFunc(m.Streams, func(s *ir.Stream) bool { return s.Purpose == ir.Loss })
 }
 
-// Write puts the report and any results in the output folder, all or none, and returns their names.
-func (j *Job) Write() ([]string, error) {
-	files := map[string]func(io.Writer) error{
-		"program.ir": func(w io.Writer) error { return irtext.Print(w, j.Compiled.Module) },
-	}
-	reports, err := j.Compiled.Report.Files()
-	if err != nil {
-		return nil, err
-	}
-	for name, content := range reports {
-		files[name] = atomicfile.Bytes(content)
-	}
-	if len(j.outputs.list) > 0 {
-		files["outputs.npz"] = j.outputs.write
-	}
-	if j.saved != nil {
-		files[checkpointFile] = j.saved.Write
-		files["weights.npz"] = func(w io.Writer) error { return arrays.WriteAll(w, j.weights) }
-	}
-	if j.saved != nil && j.onnx != nil {
-		trained, err := j.onnx.WithWeights("model.onnx", j.weights)
-		if err != nil {
-			return nil, err
-		}
-		for _, file := range trained {
-			files[file.Name] = file.Write
-		}
-	}
-	var batch atomicfile.Batch
-	defer batch.Discard()
-	names := slices.Sorted(maps.Keys(files))
-	for _, name := range names {
-		if err := batch.Add(filepath.Join(j.Out, name), files[name]); err != nil {
-			return nil, err
-		}
-	}
-	return names, batch.Commit()
-}
-
 // Close releases the data and any temporary files.
 func (j *Job) Close() {
-	if j.data != nil {
-		j.data.Close()
+	for _, set := range []*arrays.Set{j.data, j.validation} {
+		if set != nil {
+			set.Close()
+		}
 	}
 	j.outputs.close()
 }

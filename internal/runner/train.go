@@ -2,21 +2,15 @@ package runner
 
 import (
 	"context"
-	"fmt"
 	"maps"
 	"math"
-	"path/filepath"
 	"slices"
-	"strings"
 
 	"github.com/passmgr/passmgr/core/diag"
 	"github.com/passmgr/passmgr/core/ir"
 	"github.com/passmgr/passmgr/core/session"
-	"github.com/passmgr/passmgr/internal/atomicfile"
 	"github.com/passmgr/passmgr/internal/checkpoint"
 )
-
-const checkpointFile = "checkpoint"
 
 // syntheticUpdates is the length of a run that has no data to go by.
 const syntheticUpdates = 1
@@ -33,6 +27,7 @@ type trainer struct {
 	total        int // updates, resumed ones included
 	microBatches int // in an update, over all replicas
 	snapshot     snapshot
+	heldOut      *feed // nil without validation data
 }
 
 func (j *Job) train(ctx context.Context, f *feed) (err error) {
@@ -52,6 +47,9 @@ func (j *Job) train(ctx context.Context, f *feed) (err error) {
 	if err := t.planUpdates(); err != nil {
 		return err
 	}
+	if err := t.planValidation(); err != nil {
+		return err
+	}
 	if t.session, err = j.open(ctx, j.Compiled); err != nil {
 		return err
 	}
@@ -65,7 +63,11 @@ func (j *Job) train(ctx context.Context, f *feed) (err error) {
 	if err := t.loop(ctx); err != nil {
 		return err
 	}
-	return t.finish(context.WithoutCancel(ctx))
+	if err := t.finish(context.WithoutCancel(ctx)); err != nil {
+		return err
+	}
+	t.validate(ctx)
+	return nil
 }
 
 // samplesPerUpdate is the global batch.
@@ -99,33 +101,6 @@ func (t *trainer) planUpdates() error {
 	return nil
 }
 
-// resume loads a checkpoint's state, which has to be all of the program's.
-func (t *trainer) resume(ctx context.Context, saved session.State) error {
-	fresh, err := t.session.State(ctx)
-	if err != nil {
-		return err
-	}
-	var problems []string
-	for _, name := range slices.Sorted(maps.Keys(fresh)) {
-		if saved[name] == nil {
-			problems = append(problems, fmt.Sprintf("it lacks %q", name))
-		}
-	}
-	for _, name := range slices.Sorted(maps.Keys(saved)) {
-		if fresh[name] == nil {
-			problems = append(problems, fmt.Sprintf("nothing uses its %q", name))
-		}
-	}
-	if len(problems) > 3 {
-		problems = append(problems[:3], fmt.Sprintf("and %d more", len(problems)-3))
-	}
-	if len(problems) > 0 {
-		return diag.Input("the checkpoint is from another model, optimizer or precision: %s", strings.Join(problems, ", ")).
-			Hint("to start afresh from its weights, give that run's weights.npz as weights in the model block")
-	}
-	return t.session.Set(ctx, saved)
-}
-
 func (t *trainer) loop(ctx context.Context) error {
 	// An interrupt waits for the run in progress, whose weights would otherwise be half updated.
 	running := context.WithoutCancel(ctx)
@@ -142,8 +117,18 @@ func (t *trainer) loop(ctx context.Context) error {
 			}
 			continue
 		}
+		before := t.at.updates
 		if err := t.advance(running); err != nil {
 			return err
+		}
+		due := func(every int) bool { return every > 0 && t.at.updates/every > before/every && t.at.updates < t.total }
+		if due(t.Config.Run.CheckpointEvery) {
+			if err := t.saveCheckpoint(running); err != nil {
+				return err
+			}
+		}
+		if due(t.Config.Run.ValidateEvery) {
+			t.validate(ctx)
 		}
 	}
 	return nil
@@ -192,11 +177,7 @@ func (t *trainer) advance(ctx context.Context) error {
 			}
 		}
 	}
-	before := t.at
 	t.at = after
-	if every := t.Config.Run.CheckpointEvery; every > 0 && after.updates/every > before.updates/every && after.updates < t.total {
-		return t.saveCheckpoint(ctx)
-	}
 	return nil
 }
 
@@ -221,41 +202,6 @@ func (t *trainer) shorten(ctx context.Context, updates int) error {
 	t.session, t.snapshot = short, snapshot{}
 	short.Updates, short.TotalUpdates = t.at.updates, t.total
 	return short.Set(ctx, state)
-}
-
-func (t *trainer) checkpoint(ctx context.Context) (*checkpoint.Checkpoint, error) {
-	state, err := t.session.State(ctx)
-	return &checkpoint.Checkpoint{Updates: t.at.updates, Epoch: t.at.epoch, Sample: t.at.sample, Samples: t.feed.samples, State: state}, err
-}
-
-func (t *trainer) saveCheckpoint(ctx context.Context) error {
-	c, err := t.checkpoint(ctx)
-	if err != nil {
-		return err
-	}
-	return atomicfile.Write(filepath.Join(t.Out, checkpointFile), c.Write)
-}
-
-func (t *trainer) interrupted(ctx context.Context) error {
-	if len(t.Compiled.Report.Losses) == 0 { // an earlier checkpoint is worth more than one of no training
-		return context.Canceled
-	}
-	return &Interrupted{t.at.updates, t.total, filepath.Join(t.Out, checkpointFile), t.saveCheckpoint(ctx)}
-}
-
-// Interrupted is the error of training that was stopped part of the way through.
-type Interrupted struct {
-	updates, total int
-	checkpoint     string
-	notSaved       error
-}
-
-func (e *Interrupted) Error() string {
-	text := fmt.Sprintf("interrupted after update %d of %d", e.updates, e.total)
-	if e.notSaved != nil {
-		return fmt.Sprintf("%s, and no checkpoint was saved: %v", text, e.notSaved)
-	}
-	return fmt.Sprintf("%s\n  hint: to continue, set resume in the run block to the checkpoint saved as %s", text, e.checkpoint)
 }
 
 func (t *trainer) finish(ctx context.Context) (err error) {
