@@ -55,6 +55,7 @@ const (
 
 const (
 	none       = -1
+	maxOps     = 1 << 26
 	maxDevices = 1 << 16
 )
 
@@ -91,8 +92,8 @@ type term struct {
 // New returns a graph of the given number of ops, with no constraints.
 func New(ops int) *Graph {
 	g := &Graph{resident: make([]int64, 1)}
-	if ops < 0 || ops > maxEntries {
-		g.fail(diag.Input("a graph has from 0 to %d ops, not %d", maxEntries, ops))
+	if ops < 0 || ops > maxOps {
+		g.fail(diag.Input("a graph has from 0 to %d ops, not %d", maxOps, ops))
 		return g
 	}
 	g.ops, g.nodes = ops, ops
@@ -156,8 +157,8 @@ func (g *Graph) Bins(bins [][]Op, why Reason) {
 func (g *Graph) Prioritize(op Op, rank int) {
 	switch {
 	case !g.has(op):
-	case rank < 0 || rank > maxEntries:
-		g.fail(diag.Input("%s has rank %d, but ranks are from 0 to %d", g.describe(op), rank, maxEntries))
+	case rank < 0 || rank > maxOps:
+		g.fail(diag.Input("%s has rank %d, but ranks are from 0 to %d", g.describe(op), rank, maxOps))
 	default:
 		if g.rank == nil {
 			g.rank = make([]int32, g.ops)

@@ -2,12 +2,14 @@ package schedule
 
 import (
 	"bufio"
-	"bytes"
 	"context"
 	"io"
+	"io/fs"
 	"strconv"
 
 	"github.com/klauspost/compress/gzip"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 
 	"github.com/passmgr/passmgr/core/diag"
 	"github.com/passmgr/passmgr/core/schedule/internal/rows"
@@ -15,10 +17,18 @@ import (
 
 const (
 	formatVersion = 1
-	maxJSONBytes  = 1 << 30 // after decompression; about 7 million ops
-	maxEntries    = 1 << 26 // of ops, of allocs, of edges, and of uses of allocs
+	nameBytes     = 256 // a name is only for messages, so the rest of a longer one is dropped
 	formHint      = `a graph is {"ops": [{"address", "outs", "allocs", "debugString", "fwdLink"}], "allocs": [{"address", "weight"}]}`
 )
+
+// limits bound what a file can make the reader hold.
+type limits struct {
+	bytes      int64 // after decompression
+	entries    int   // ops, and allocs
+	references int   // edges, and uses of allocs
+}
+
+var fileLimits = limits{bytes: 1 << 30, entries: 1 << 23, references: 1 << 26}
 
 // The members of an op and of an alloc, in their usual order.
 var (
@@ -26,40 +36,90 @@ var (
 	allocFields = [...]string{`"address":`, `"weight":`, `"device":`}
 )
 
-// ReadJSON reads a graph in the JSON form of Poprithms' shift scheduler, plain or gzipped, of at
-// most 1 GiB once decompressed. Its ops' numbers are their addresses. See docs/scheduler.md.
+// ReadJSON reads a graph in the JSON form of Poprithms' shift scheduler, plain or gzipped. Its ops'
+// numbers are their addresses. docs/scheduler.md gives the form, and the limits on its size.
 func ReadJSON(ctx context.Context, r io.Reader) (*Graph, error) {
-	return readJSON(ctx, r, maxJSONBytes)
+	return readJSON(ctx, r, fileLimits)
 }
 
-func readJSON(ctx context.Context, r io.Reader, limit int64) (*Graph, error) {
-	buffered := bufio.NewReaderSize(r, 32<<10)
-	r = buffered
-	switch magic, err := buffered.Peek(2); {
-	case err != nil && err != io.EOF:
-		return nil, unreadable(err)
-	case bytes.Equal(magic, []byte{0x1f, 0x8b}):
-		if r, err = gzip.NewReader(buffered); err != nil {
-			return nil, unreadable(err)
+func readJSON(ctx context.Context, r io.Reader, most limits) (*Graph, error) {
+	if file, ok := r.(fs.File); ok {
+		if info, err := file.Stat(); err == nil && info.Size() > most.bytes {
+			return nil, tooLarge(most.bytes)
 		}
 	}
-	d := document{scanner: *newScanner(ctx, r, limit)}
+	text, err := decode(r)
+	if err != nil {
+		return nil, unreadable(err)
+	}
+	d := document{scanner: *newScanner(ctx, text, most.bytes), most: most}
 	if d.read(); d.err != nil {
 		return nil, d.err
 	}
 	return d.graph()
 }
 
+// decode returns a file's text as UTF-8, undoing gzip and what a Windows shell or editor does.
+func decode(r io.Reader) (io.Reader, error) {
+	buffered := bufio.NewReaderSize(r, 32<<10)
+	start, err := buffered.Peek(2)
+	if string(start) == "\x1f\x8b" {
+		if r, err = gzip.NewReader(buffered); err != nil {
+			return nil, err
+		}
+		buffered = bufio.NewReader(r)
+		start, err = buffered.Peek(2)
+	}
+	switch mark := string(start); {
+	case err != nil && err != io.EOF:
+		return nil, err
+	case mark == "\xef\xbb" || mark == "\xff\xfe" || mark == "\xfe\xff":
+		return transform.NewReader(buffered, unicode.BOMOverride(transform.Nop)), nil
+	}
+	return buffered, nil
+}
+
 // A document is a graph as the file has it, with ops and allocs in the file's order.
 type document struct {
 	scanner
-	ops, allocs []int32 // addresses
+	most        limits
+	ops, allocs addresses
 	outs, uses  rows.Table
 	links       []int32
 	names       []byte
 	nameEnds    []int32
 	terms       []term
 	resident    []int64
+}
+
+// addresses are those of the ops, or of the allocs.
+type addresses struct {
+	list []int32
+	seen []uint64 // a bit for each, so that a file that repeats itself is refused at once
+}
+
+// add reports whether the address is new.
+func (a *addresses) add(address int32) bool {
+	word, bit := int(address/64), uint64(1)<<(address%64)
+	if word >= len(a.seen) {
+		a.seen = append(a.seen, make([]uint64, word+1-len(a.seen))...)
+	}
+	fresh := a.seen[word]&bit == 0
+	a.list, a.seen[word] = rows.Push(a.list, address), a.seen[word]|bit
+	return fresh
+}
+
+// entries returns the entry that has each address.
+func (a *addresses) entries(what string) ([]int32, error) {
+	n := len(a.list)
+	entries := make([]int32, n)
+	for i, address := range a.list {
+		if int(address) >= n {
+			return nil, diag.Input("%s %d has a bad address", what, address).Hint("number the %d %ss from 0 to %d", n, what, n-1)
+		}
+		entries[address] = int32(i)
+	}
+	return entries, nil
 }
 
 func (d *document) read() {
@@ -115,12 +175,13 @@ func (d *document) address() int32 {
 func (d *document) readAddresses(list *rows.Table, what string) {
 	for more := d.open('[', ']'); more; more = d.more(']') {
 		list.Add(d.address())
-		d.limitTo(list.Size(), maxEntries, what)
+		d.limitTo(list.Size(), d.most.references, what)
 	}
 }
 
 func (d *document) readOp() {
 	address, link, addressed := int32(0), int32(none), false
+	nameStart := len(d.names)
 	for i, more := 0, d.open('{', '}'); more; i, more = i+1, d.more('}') {
 		switch d.field(opFields[i%len(opFields)]) {
 		case "address":
@@ -130,16 +191,16 @@ func (d *document) readOp() {
 		case "allocs":
 			d.readAddresses(&d.uses, "uses of allocs")
 		case "debugString":
-			d.names = append(d.names, d.text()...)
+			name := d.text()
+			d.names = append(d.names[:nameStart], name[:min(len(name), nameBytes)]...)
 		case "fwdLink":
 			link = d.address()
 		default:
 			d.skip(0)
 		}
 	}
-	d.finishEntry("op", address, addressed, len(d.ops))
-	d.ops, d.links = rows.Push(d.ops, address), rows.Push(d.links, link)
-	d.nameEnds = rows.Push(d.nameEnds, int32(len(d.names)))
+	d.finishEntry("op", &d.ops, address, addressed)
+	d.links, d.nameEnds = rows.Push(d.links, link), rows.Push(d.nameEnds, int32(len(d.names)))
 	d.outs.End()
 	d.uses.End()
 }
@@ -172,8 +233,7 @@ func (d *document) readAlloc() {
 	if count != lanes {
 		d.fail(diag.Input("a weight has %d numbers, not %d", lanes, count))
 	}
-	d.finishEntry("alloc", address, addressed, len(d.allocs))
-	d.allocs = rows.Push(d.allocs, address)
+	d.finishEntry("alloc", &d.allocs, address, addressed)
 	for lane, w := range weight {
 		if w != 0 {
 			d.terms = rows.Push(d.terms, term{w, address, uint16(device), uint8(lane)})
@@ -182,43 +242,31 @@ func (d *document) readAlloc() {
 }
 
 // finishEntry checks what ops and allocs have in common, and names the entry in any fault found in it.
-func (d *document) finishEntry(what string, address int32, addressed bool, index int) {
-	if !addressed {
-		d.fail(diag.Input("%s entry %d has no address", what, index).Hint(formHint))
-	}
-	if index >= maxEntries {
-		d.fail(diag.Input("the graph has more than %d %ss", maxEntries, what))
-	}
-	if d.err != nil && addressed {
-		d.err.About(what + " " + strconv.Itoa(int(address)))
-	}
-}
-
-// index returns the entry that has each address.
-func index(what string, addresses []int32) ([]int32, error) {
-	entries := filled(len(addresses), none)
-	for i, a := range addresses {
-		switch {
-		case a < 0 || int(a) >= len(addresses):
-			return nil, diag.Input("%s %d has a bad address", what, a).
-				Hint("number the %d %ss from 0 to %d", len(addresses), what, len(addresses)-1)
-		case entries[a] != none:
-			return nil, diag.Input("%s %d appears twice", what, a).Hint("give each %s its own address", what)
+func (d *document) finishEntry(what string, all *addresses, address int32, addressed bool) {
+	switch {
+	case d.err != nil:
+		if addressed {
+			d.err.About(what + " " + strconv.Itoa(int(address)))
 		}
-		entries[a] = int32(i)
+	case !addressed:
+		d.fail(diag.Input("%s entry %d has no address", what, len(all.list)).Hint(formHint))
+	case address < 0 || int(address) >= d.most.entries:
+		d.fail(diag.Input("%s %d has a bad address", what, address).
+			Hint("number the %ss from 0; a graph may have up to %d", what, d.most.entries))
+	case !all.add(address):
+		d.fail(diag.Input("%s %d appears twice", what, address).Hint("give each %s its own address", what))
 	}
-	return entries, nil
 }
 
 func (d *document) graph() (*Graph, error) {
-	entries, err := index("op", d.ops)
+	entries, err := d.ops.entries("op")
 	if err != nil {
 		return nil, err
 	}
-	if _, err := index("alloc", d.allocs); err != nil {
+	if _, err := d.allocs.entries("alloc"); err != nil {
 		return nil, err
 	}
-	g := New(len(d.ops))
+	g := New(len(entries))
 	names, ends := d.names, d.nameEnds
 	g.Name = func(op Op) string {
 		i := entries[op]
@@ -248,14 +296,14 @@ func (d *document) graph() (*Graph, error) {
 			g.constrain(op, link, Link, 0)
 		}
 		for _, alloc := range d.uses.At(i) {
-			if alloc < 0 || int(alloc) >= len(d.allocs) {
-				return nil, dangling(op, "allocs", "alloc", alloc, len(d.allocs))
+			if alloc < 0 || int(alloc) >= len(d.allocs.list) {
+				return nil, dangling(op, "allocs", "alloc", alloc, len(d.allocs.list))
 			}
 			uses.Add(alloc)
 		}
 		uses.End()
 	}
-	g.users, g.terms = uses.Transpose(len(d.allocs)), d.terms
+	g.users, g.terms = uses.Transpose(len(d.allocs.list)), d.terms
 	for _, t := range g.terms {
 		g.addDevice(int(t.device))
 	}

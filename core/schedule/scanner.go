@@ -83,13 +83,17 @@ func (s *scanner) fill() bool {
 	case s.ctx.Err() != nil:
 		s.fail(diag.From(s.ctx.Err()))
 	case s.budget < 0:
-		s.fail(diag.Input("the graph is larger than the limit of %d MiB, uncompressed", s.limit>>20))
+		s.fail(tooLarge(s.limit))
 	case err == io.EOF:
 		s.ended = true
 	case err != nil:
 		s.fail(unreadable(err))
 	}
 	return !s.ended
+}
+
+func tooLarge(limit int64) *diag.Error {
+	return diag.Input("the graph is larger than the limit of %d MiB, uncompressed", limit>>20)
 }
 
 func unreadable(err error) *diag.Error {
