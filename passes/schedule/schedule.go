@@ -18,14 +18,17 @@ import (
 
 // Options are the pass's options.
 type Options struct {
-	Objective string `opt:"objective" enum:"peak,sum" doc:"minimise the peak bytes on each IPU, or the live bytes summed over all ops"`
-	Effort    int    `opt:"effort" min:"1" max:"100000" doc:"limit on the search, in work for each op; never a time, so the order is the same on every machine"`
-	Dump      string `opt:"dump,path" doc:"a folder for each function's constraint graph, as JSON for passmgr schedule"`
+	Objective string   `opt:"objective" enum:"peak,sum" doc:"minimise the peak bytes on each IPU, or the live bytes summed over all ops"`
+	Effort    int      `opt:"effort" min:"1" max:"100000" doc:"limit on the search, in work for each op; never a time, so the order is the same on every machine"`
+	Bins      []string `opt:"bins" enum:"phase,context,loss" doc:"require ops to run strictly by execution phase, by execution context, or before and after the loss"`
+	Dump      string   `opt:"dump,path" doc:"a folder for each function's constraint graph, as JSON for passmgr schedule"`
 }
+
+const name = "schedule"
 
 // Pass orders each function's ops.
 var Pass = pass.New(pass.Spec[Options]{
-	Name: "schedule",
+	Name: name,
 	Doc: `order ops to keep little memory live
 
 The order obeys every dependency, edge and bin. Within those it follows phases,
@@ -43,6 +46,9 @@ func run(ctx context.Context, u *pass.Unit, o Options) error {
 	objective, err := schedule.ParseObjective(o.Objective)
 	if err != nil {
 		return err
+	}
+	for _, f := range u.Module.Funcs {
+		addBins(f, o.Bins)
 	}
 	// Dumps come first, so that there is one to study when scheduling fails.
 	if o.Dump != "" {

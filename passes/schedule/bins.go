@@ -1,0 +1,87 @@
+package schedule
+
+import (
+	"slices"
+
+	"github.com/passmgr/passmgr/core/ir"
+)
+
+// The notes that number the bins which no other note does.
+const (
+	noteContextBin ir.Key[int] = "schedule.context"
+	noteLossBin    ir.Key[int] = "schedule.loss"
+)
+
+// PopART's execution contexts, as [ir.NoteContext] numbers them. The others are in no bin.
+const (
+	normal = iota
+	accumulateOuter
+	weightsFromHost
+	weightsToHost
+)
+
+// addBins adds the named bins to f, where it has ops that they would tell apart.
+func addBins(f *ir.Func, names []string) {
+	add := func(note ir.Key[int], order []int) {
+		if !slices.ContainsFunc(f.Bins, func(b ir.Bins) bool { return b.Note == string(note) }) {
+			f.Bins = append(f.Bins, ir.Bins{Note: string(note), Order: order, Pass: name})
+		}
+	}
+	wanted := func(bins string, has func(ir.Attrs) bool) bool {
+		return slices.Contains(names, bins) && slices.ContainsFunc(f.Ops, func(op *ir.Op) bool { return has(op.Notes) })
+	}
+	if wanted("phase", ir.NotePhase.In) {
+		add(ir.NotePhase, nil)
+	}
+	if wanted("context", ir.NoteContext.In) {
+		noteContexts(f)
+		add(noteContextBin, []int{weightsFromHost, normal, accumulateOuter, weightsToHost})
+	}
+	if wanted("loss", ir.NoteBackward.Of) {
+		noteLoss(f)
+		add(noteLossBin, nil)
+	}
+}
+
+// noteContexts takes an op with no context to be normal, unless its place in the graph rules that
+// out, as it does for the reads and stores around an annotated op.
+func noteContexts(f *ir.Func) {
+	contextOf := func(op *ir.Op) int { return ir.NoteContext.Of(op.Notes) }
+	early, _ := relatives(f, func(op *ir.Op) bool { return contextOf(op) == weightsFromHost })
+	_, late := relatives(f, func(op *ir.Op) bool { return contextOf(op) == accumulateOuter || contextOf(op) == weightsToHost })
+	for _, op := range f.Ops {
+		if ir.NoteContext.In(op.Notes) || !early[op.ID] && !late[op.ID] {
+			noteContextBin.Set(&op.Notes, contextOf(op))
+		}
+	}
+}
+
+// noteLoss puts the backward pass and what follows it in the second bin, and what only leads to it in the first.
+func noteLoss(f *ir.Func) {
+	leads, follows := relatives(f, func(op *ir.Op) bool { return ir.NoteBackward.Of(op.Notes) })
+	for _, op := range f.Ops {
+		if follows[op.ID] {
+			noteLossBin.Set(&op.Notes, 1)
+		} else if leads[op.ID] {
+			noteLossBin.Set(&op.Notes, 0)
+		}
+	}
+}
+
+// relatives returns, by op id, which ops lead to a chosen op and which follow one. Both include the chosen.
+func relatives(f *ir.Func, chosen func(*ir.Op) bool) (leads, follows []bool) {
+	follows = make([]bool, f.OpIDs())
+	for _, op := range f.Ops {
+		follows[op.ID] = chosen(op)
+	}
+	leads = slices.Clone(follows)
+	var pairs [][2]int
+	f.Dependencies(func(before, after *ir.Op, _ ir.Symbol) {
+		follows[after.ID] = follows[after.ID] || follows[before.ID]
+		pairs = append(pairs, [2]int{before.ID, after.ID})
+	})
+	for _, pair := range slices.Backward(pairs) {
+		leads[pair[0]] = leads[pair[0]] || leads[pair[1]]
+	}
+	return leads, follows
+}
