@@ -110,6 +110,9 @@ func (s *Session) check(values State) (map[*ir.Var]*tensor.Tensor, error) {
 		if v == nil {
 			return nil, diag.Input("the program has no variable %q", name).Suggest(name, slices.Collect(maps.Keys(byName)))
 		}
+		if t == nil {
+			return nil, diag.Input("%q has no value", name)
+		}
 		want := wholeType(v)
 		if v.Class == ir.Setting && t.Len() == 1 {
 			t = &tensor.Tensor{DType: t.DType, Shape: want.Shape, Bytes: slices.Repeat(t.Bytes, want.Len())}

@@ -15,22 +15,67 @@ func (j *Job) infer(ctx context.Context, f *feed) error {
 	if err := refuseTrainingOptions(j.Config); err != nil {
 		return err
 	}
-	short := f.samples % f.size()
-	if short == 0 || j.canPad {
-		return j.inferRange(ctx, j.Compiled, f, 0, f.samples)
+	parts := []part{{j.Config, j.Compiled, f, 0, f.samples}}
+	for _, split := range []func(context.Context, part) (part, bool){j.lastRun, j.lastMicroBatch} {
+		last := &parts[len(parts)-1]
+		if rest, ok := split(ctx, *last); ok {
+			last.to = rest.from
+			parts = append(parts, rest)
+		}
 	}
-	last, lastFeed := j.compileShort(ctx, short)
-	if last == nil {
-		j.warn("the last micro-batch has %d of %d samples and is filled with copies of the last one, which this model may mix into the results; "+
-			"for exact ones use a micro_batch that divides %d", short, f.micro, f.samples)
-		return j.inferRange(ctx, j.Compiled, f, 0, f.samples)
-	}
-	if f.samples > short {
-		if err := j.inferRange(ctx, j.Compiled, f, 0, f.samples-short); err != nil {
+	for _, p := range parts {
+		if p.from == p.to && len(parts) > 1 {
+			continue
+		}
+		if err := j.inferPart(ctx, p); err != nil {
 			return err
 		}
 	}
-	return j.inferRange(ctx, last, lastFeed, f.samples-short, f.samples)
+	return nil
+}
+
+// part is a program and the samples that go through it. The end of the data is
+// normally filled with copies, but gets a program of its own where they would show.
+type part struct {
+	config   *config.Config
+	compiled *manager.Compiled
+	feed     *feed
+	from, to int
+}
+
+// lastRun splits off the samples that fill no run, if the device folds a run's
+// outputs into one. In runs of one micro-batch, fillers can be told apart.
+func (j *Job) lastRun(ctx context.Context, p part) (rest part, ok bool) {
+	m := p.compiled.Module
+	perRun := m.Batch.Steps * m.Batch.Accumulation * m.Batch.Replicas * p.feed.size()
+	if m.Batch.Steps <= 1 || p.to%perRun == 0 || !slices.ContainsFunc(m.Streams, isFolded) {
+		return p, false
+	}
+	p.config = p.config.Clone()
+	p.config.Run.BatchesPerStep = 1
+	compiled, err := j.variant(ctx, p.config)
+	if err != nil || compiled.Module.Batch.Steps != 1 {
+		j.warn("outputs kept as final or sum also cover the copies that fill the last step; for exact ones, use a multiple of %d samples", perRun)
+		return p, false
+	}
+	p.compiled, p.from = compiled, p.to-p.to%perRun
+	return p, true
+}
+
+// lastMicroBatch splits off a short micro-batch, unless padding it is sure to change no result.
+func (j *Job) lastMicroBatch(ctx context.Context, p part) (rest part, ok bool) {
+	short := p.to % p.feed.size()
+	isExtra := func(s *ir.Stream) bool { return ir.NoteKeep.In(s.Notes) } // canPad knows nothing of these
+	if short == 0 || j.canPad && !slices.ContainsFunc(p.compiled.Module.Streams, isExtra) {
+		return p, false
+	}
+	rest = part{config: p.config.Clone(), from: p.to - short, to: p.to}
+	rest.config.Model.MicroBatch = short
+	if rest.compiled, rest.feed = j.compileShort(ctx, rest.config); rest.compiled == nil {
+		j.warn("the last micro-batch has %d of %d samples and is filled with copies of the last one, which this model may mix into the results; "+
+			"for exact ones use a micro_batch that divides %d", short, p.feed.micro, p.to)
+	}
+	return rest, rest.compiled != nil
 }
 
 func refuseTrainingOptions(c *config.Config) error {
@@ -53,12 +98,9 @@ func refuseTrainingOptions(c *config.Config) error {
 	return nil
 }
 
-// compileShort makes a program for a last micro-batch of fewer samples, for a
-// model that would mix padding into its results. It returns nil if the model
-// cannot take that size, or its outputs could not be joined to the others.
-func (j *Job) compileShort(ctx context.Context, samples int) (*manager.Compiled, *feed) {
-	c := j.Config.Clone()
-	c.Model.MicroBatch = samples
+// compileShort makes a program for a smaller micro-batch. It returns nil if the
+// model cannot take that size, or its outputs could not be joined to the others.
+func (j *Job) compileShort(ctx context.Context, c *config.Config) (*manager.Compiled, *feed) {
 	compiled, err := j.variant(ctx, c)
 	for err != nil && ctx.Err() == nil && j.dropOptionalPass(c, err) {
 		compiled, err = j.variant(ctx, c)
@@ -94,18 +136,18 @@ func (j *Job) dropOptionalPass(c *config.Config, err error) bool {
 
 func rowShape(s *ir.Stream) []int { return s.Type.Shape[min(1, s.Type.Rank()):] }
 
-// inferRange runs samples from to to-1 through a program. With synthetic data that is one run.
-func (j *Job) inferRange(ctx context.Context, c *manager.Compiled, f *feed, from, to int) error {
-	s, err := j.open(ctx, c)
+// inferPart runs a part's samples. With synthetic data that is one run.
+func (j *Job) inferPart(ctx context.Context, p part) error {
+	s, err := j.open(ctx, p.compiled)
 	if err != nil {
 		return err
 	}
 	defer s.Close()
-	starts := make([]int, s.MicroBatches())
-	for at := from; at == from || at < to; at += len(starts) * f.size() {
+	f, starts := p.feed, make([]int, s.MicroBatches())
+	for at := p.from; at == p.from || at < p.to; at += len(starts) * f.size() {
 		j.Manager.Progress("samples", at, f.samples)
 		for i := range starts {
-			if starts[i] = at + i*f.size(); starts[i] >= to {
+			if starts[i] = at + i*f.size(); starts[i] >= p.to {
 				starts[i] = f.samples // a filler
 			}
 		}
@@ -113,39 +155,11 @@ func (j *Job) inferRange(ctx context.Context, c *manager.Compiled, f *feed, from
 		if err != nil {
 			return err
 		}
-		if err := j.keep(c.Module, result, f, starts); err != nil {
+		if err := j.outputs.record(s.Module(), result.Outputs, f, starts); err != nil {
 			return err
 		}
 	}
 	return j.readCycles(ctx, s)
-}
-
-// keep adds a run's outputs to the results, without what came from fillers and padding.
-func (j *Job) keep(m *ir.Module, result *session.Result, f *feed, starts []int) error {
-	for _, stream := range m.Streams {
-		if !stream.Output {
-			continue
-		}
-		perMicroBatch := len(result.Outputs[stream.Name]) == len(starts) && !ir.NoteKeep.In(stream.Notes)
-		if ir.NoteKeep.In(stream.Notes) && starts[len(starts)-1]+f.size() > f.samples {
-			j.warn("%v also covers the copies that fill the last step; for an exact one, use a multiple of %d samples", stream, len(starts)*f.size())
-		}
-		for i, t := range result.Outputs[stream.Name] {
-			if perMicroBatch {
-				real := f.samples - starts[i]
-				if real <= 0 {
-					break
-				}
-				if real < f.micro && len(t.Shape) > 0 && t.Shape[0]%f.micro == 0 {
-					t = t.Rows(0, t.Shape[0]/f.micro*real)
-				}
-			}
-			if err := j.outputs.add(stream.Name, t); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
 }
 
 // readCycles records the last run's cycle counts, if the program has counters.

@@ -38,13 +38,30 @@ func (o *outputs) find(name string) *output {
 	return nil
 }
 
+// start lists an output of t's type, with no values yet.
+func (o *outputs) start(name string, t *tensor.Tensor) *output {
+	out := &output{name: name, dtype: t.DType, shape: slices.Clone(t.Shape), stacks: len(t.Shape) == 0}
+	o.list = append(o.list, out)
+	return out
+}
+
+// set makes t the whole of an output, which stays in memory.
+func (o *outputs) set(name string, t *tensor.Tensor) {
+	t = arrays.Storable(t)
+	out := o.find(name)
+	if out == nil {
+		out = o.start(name, t)
+	}
+	out.shape, out.tail = t.Shape, t.Bytes
+}
+
+// add appends t to an output.
 func (o *outputs) add(name string, t *tensor.Tensor) error {
 	t = arrays.Storable(t)
 	out := o.find(name)
 	switch {
 	case out == nil:
-		out = &output{name: name, dtype: t.DType, shape: slices.Clone(t.Shape), stacks: len(t.Shape) == 0}
-		o.list = append(o.list, out)
+		out = o.start(name, t)
 	case out.stacks:
 		out.shape = []int{tensor.Count(out.shape) + 1}
 	default:

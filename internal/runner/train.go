@@ -7,7 +7,6 @@ import (
 	"slices"
 
 	"github.com/passmgr/passmgr/core/diag"
-	"github.com/passmgr/passmgr/core/ir"
 	"github.com/passmgr/passmgr/core/session"
 	"github.com/passmgr/passmgr/internal/checkpoint"
 )
@@ -170,15 +169,8 @@ func (t *trainer) advance(ctx context.Context) error {
 		t.Compiled.Report.Losses = append(t.Compiled.Report.Losses, loss)
 		t.OnLoss(t.at.updates+i+1, t.total, loss)
 	}
-	for _, stream := range t.session.Module().Streams {
-		for i := 0; stream.Output && stream.Purpose == ir.Data && i < len(result.Outputs[stream.Name]); i++ {
-			if err := t.outputs.add(stream.Name, result.Outputs[stream.Name][i]); err != nil {
-				return err
-			}
-		}
-	}
 	t.at = after
-	return nil
+	return t.outputs.record(t.session.Module(), result.Outputs, t.feed, starts)
 }
 
 // shorten moves training to a program of fewer updates, so that the run ends on exactly the last.
