@@ -111,6 +111,8 @@ func TestRefusals(t *testing.T) {
 		"modle {}":                               "c.hcl:1:1: there is no block called \"modle\"\n  hint: did you mean \"model\"?",
 		"model {}":                               "c.hcl:1:1: model: path: this option is required",
 		"ipus = 4":                               "move it into the target block",
+		"run { updates = 0 }":                    "c.hcl:1:17: run: updates: it must be at least 1",
+		"run { validate_every = 2 }":             "there is no data to validate on",
 		"pass {}":                                "needs one name",
 		"run {}\nrun {}":                         "c.hcl:2:1: run is given twice",
 		"run {\n dims {}\n}":                     "c.hcl:2:2: run: blocks do not nest",

@@ -193,12 +193,25 @@ func (s Step) decode(block any, source *Source, paths ...*string) error {
 	*source = s.Source
 	err := option.Decode(s.Options, block)
 	for _, f := range option.Describe(block) {
+		if err == nil && s.writesZero(f) {
+			return diag.Option(f.Name, "it must be at least %g", *f.Min).Hint("for the default, leave it out or write null")
+		}
 		if f.Type == option.Path && err == nil {
 			*paths[0], err = s.resolve(f.Name, *paths[0])
 			paths = paths[1:]
 		}
 	}
 	return err
+}
+
+// writesZero reports whether a count is given as 0, which would pass for its not being set.
+func (s Step) writesZero(f option.Field) bool {
+	for name, value := range s.Options {
+		if strings.EqualFold(name, f.Name) && value == 0 {
+			return f.Min != nil && *f.Min > 0
+		}
+	}
+	return false
 }
 
 func (c *Config) setTarget(step Step) error {

@@ -113,7 +113,7 @@ func (m *Manager) importWith(ctx context.Context, c *config.Config, open func() 
 	return nil, err
 }
 
-var textStart = regexp.MustCompile(`^\x{FEFF}?(\s*(#|//).*\n)*\s*(passmgr ir|batch|notes|var|stream|func|node|entry)\b`)
+var textStart = regexp.MustCompile(`^\x{FEFF}?(\s*;.*\n)*\s*(passmgr ir|batch|notes|var|stream|func|node|entry)\b`)
 
 // isText tells text IR from ONNX, whose importer explains any other kind of file.
 func isText(path string, content []byte) bool {

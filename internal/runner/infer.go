@@ -3,12 +3,14 @@ package runner
 import (
 	"context"
 	"slices"
+	"strings"
 
 	"github.com/passmgr/passmgr/core/config"
 	"github.com/passmgr/passmgr/core/diag"
 	"github.com/passmgr/passmgr/core/ir"
 	"github.com/passmgr/passmgr/core/manager"
 	"github.com/passmgr/passmgr/core/session"
+	"github.com/passmgr/passmgr/internal/arrays"
 )
 
 func (j *Job) infer(ctx context.Context, f *feed) error {
@@ -32,6 +34,30 @@ func (j *Job) infer(ctx context.Context, f *feed) error {
 		}
 	}
 	return nil
+}
+
+// fitPipelineToData shortens a run of pipelined inference to data that would
+// not fill it, since the pass's own choice would mostly compute on fillers.
+func (j *Job) fitPipelineToData(m *ir.Module) {
+	const usualPerIPU = 4 // micro-batches in a run
+	c := j.Config
+	lists := func(name string) bool {
+		return slices.ContainsFunc(c.Passes, func(s config.Step) bool { return strings.EqualFold(s.Name, name) })
+	}
+	if c.Run.BatchesPerStep > 0 || m.Batch.Steps > 0 || c.Data.Path == "" || trains(m) || !lists("pipeline") || lists("autodiff") || lists("output") {
+		return
+	}
+	data, err := arrays.Open(c.Data.Path)
+	if err != nil {
+		return // Execute reports this and the next
+	}
+	defer data.Close()
+	if f, err := newFeed(c, m, data, j.modelInputs, func(string, ...any) {}); err == nil {
+		perBatch := f.size() * m.Batch.Accumulation * m.Batch.Replicas
+		if steps := (f.samples + perBatch - 1) / perBatch; steps < usualPerIPU*c.Target.IPUs {
+			m.Batch.Steps = steps
+		}
+	}
 }
 
 // part is a program and the samples that go through it. The end of the data is

@@ -57,6 +57,9 @@ func (j *Job) Compile(ctx context.Context) error {
 	}
 	j.onnx, j.modelInputs = model.ONNX, model.Inputs()
 	j.canPad = j.Manager.ShapesOnly || keepsSamplesApart(model.Module)
+	if !j.Manager.ShapesOnly {
+		j.fitPipelineToData(model.Module)
+	}
 	j.Compiled, err = j.Manager.Compile(ctx, j.Config, model)
 	return err
 }
