@@ -19,7 +19,7 @@ import (
 // projectFlags are the flags of every command that runs passes.
 type projectFlags struct {
 	out, backend, logLevel, dumpIR string
-	vars                           []string
+	vars, compare                  []string
 	isolate, verify, ignoreMemory  bool
 }
 
@@ -119,7 +119,7 @@ func (f *projectFlags) open(cmd *cobra.Command, c *config.Config) (*project, err
 	}
 	bar := progress.New(cmd.ErrOrStderr())
 	log := hclog.New(&hclog.LoggerOptions{Level: level, Output: terminalSafe{bar.Above(cmd.ErrOrStderr())}, DisableTime: level >= hclog.Warn})
-	registry, stop, err := startPlugins(cmd.Context(), c, f.isolate, log)
+	registry, stop, err := startPlugins(cmd.Context(), c, f.isolate, log, append(f.compare, f.backend)...)
 	if err != nil {
 		return nil, err
 	}

@@ -17,14 +17,13 @@ import (
 
 func runCommand() *cobra.Command {
 	var flags projectFlags
-	var compare []string
 	cmd := &cobra.Command{
 		Use:   "run [CONFIG]",
 		Short: "Transform a model, then run or train it on the backend",
 		Long: "Transform a model, then run or train it on the backend.\n" +
 			"CONFIG defaults to plugins.hcl. A .onnx file in its place gets defaults and synthetic data.",
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if cmd.Flags().Changed("compare") && (len(compare) != 2 || flags.backend != "") {
+			if cmd.Flags().Changed("compare") && (len(flags.compare) != 2 || flags.backend != "") {
 				return diag.Input("--compare takes two backends, in place of --backend").Hint("write it like --compare model,ipu")
 			}
 			p, err := flags.load(cmd, args)
@@ -32,8 +31,8 @@ func runCommand() *cobra.Command {
 				return err
 			}
 			defer p.close()
-			if compare != nil {
-				return p.compare(cmd.Context(), &flags, compare)
+			if flags.compare != nil {
+				return p.compare(cmd.Context(), &flags, flags.compare)
 			}
 			job := p.newJob(&flags, flags.backend)
 			defer job.Close()
@@ -44,7 +43,7 @@ func runCommand() *cobra.Command {
 		},
 	}
 	flags.add(cmd)
-	cmd.Flags().StringSliceVar(&compare, "compare", nil, "run backends `A,B` and show the largest difference in each result")
+	cmd.Flags().StringSliceVar(&flags.compare, "compare", nil, "run backends `A,B` and show the largest difference in each result")
 	return cmd
 }
 

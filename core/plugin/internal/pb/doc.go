@@ -1,0 +1,4 @@
+// Package pb is the code generated from plugin.proto.
+package pb
+
+//go:generate ../../generate

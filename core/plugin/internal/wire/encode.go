@@ -1,0 +1,281 @@
+package wire
+
+import (
+	"cmp"
+
+	"github.com/passmgr/passmgr/core/ir"
+	"github.com/passmgr/passmgr/core/plugin/internal/pb"
+	"github.com/passmgr/passmgr/core/tensor"
+	"github.com/passmgr/passmgr/internal/guard"
+)
+
+// EncodeModule returns m as a message. loans may be nil, and then tensors in memory go as values.
+func EncodeModule(m *ir.Module, loans Loans) (*pb.Module, error) {
+	e := &encoder{out: &pb.Module{Nodes: &pb.Nodes{}}, loans: loans, symbols: map[ir.Symbol]uint32{}}
+	e.strings = newTable(e.text)
+	e.types = newTable(e.addType)
+	e.attrs = newTable(e.addAttrs)
+	e.nodes = newTable(e.addNode)
+	e.data = newTable(e.addData)
+	if err := guard.Call(func() error { return try(func() { e.module(m) }) }); err != nil {
+		return nil, cmp.Or(m.Verify(), err) // which says it in the user's names
+	}
+	return e.out, nil
+}
+
+type encoder struct {
+	out   *pb.Module
+	loans Loans
+
+	strings table[string]
+	types   table[*ir.Type]
+	attrs   table[ir.Attrs]
+	nodes   table[*ir.Node]
+	data    table[*tensor.Data]
+	symbols map[ir.Symbol]uint32
+	kinds   [256]uint32
+}
+
+// table numbers distinct keys. The zero key is 0.
+type table[K comparable] struct {
+	indices map[K]uint32
+	add     func(K) uint32
+}
+
+func newTable[K comparable](add func(K) uint32) table[K] { return table[K]{map[K]uint32{}, add} }
+
+func (t table[K]) index(key K) uint32 {
+	if key == *new(K) {
+		return 0
+	}
+	i, ok := t.indices[key]
+	if !ok {
+		i = t.add(key)
+		t.indices[key] = i
+	}
+	return i
+}
+
+// column looks keys up in a table, and remembers the last, since neighbouring ops mostly agree.
+type column[K comparable] struct {
+	table table[K]
+	key   K
+	found uint32
+}
+
+func (c *column[K]) index(key K) uint32 {
+	if key != c.key {
+		c.key, c.found = key, c.table.index(key)
+	}
+	return c.found
+}
+
+// text adds a string without looking for an earlier copy, which for a name would rarely pay.
+func (e *encoder) text(s string) uint32 {
+	if s == "" {
+		return 0
+	}
+	e.out.Text = append(e.out.Text, s...)
+	return push(&e.out.TextLengths, uint32(len(s)))
+}
+
+// push appends to a table and returns the new entry's index.
+func push[T any](list *[]T, item T) uint32 {
+	*list = append(*list, item)
+	return uint32(len(*list))
+}
+
+func (e *encoder) addType(t *ir.Type) uint32 { return push(&e.out.Types, encodeType(t.DType, t.Shape)) }
+
+func (e *encoder) addNode(n *ir.Node) uint32 {
+	push(&e.out.Nodes.Operators, e.strings.index(n.Type))
+	push(&e.out.Nodes.Layers, e.strings.index(n.Layer))
+	return push(&e.out.Nodes.Names, e.text(n.Name))
+}
+
+func (e *encoder) addAttrs(attrs ir.Attrs) uint32 {
+	set := &pb.Attrs{}
+	for name, value := range attrs.All() {
+		attr := &pb.Attr{Name: e.strings.index(name)}
+		switch v := value.(type) {
+		case bool:
+			attr.Value = &pb.Attr_Flag{Flag: v}
+		case int:
+			attr.Value = &pb.Attr_Integer{Integer: int64(v)}
+		case float64:
+			attr.Value = &pb.Attr_Real{Real: v}
+		case string:
+			attr.Value = &pb.Attr_Text{Text: []byte(v)}
+		case []int:
+			attr.Value = &pb.Attr_Integers{Integers: &pb.Ints{Values: convert[int64](v)}}
+		case *tensor.Tensor:
+			attr.Value = &pb.Attr_Tensor{Tensor: &pb.Tensor{Type: e.types.index(ir.TypeOf(v.DType, v.Shape...)), Values: v.Bytes}}
+		}
+		set.Entries = append(set.Entries, attr)
+	}
+	return push(&e.out.Attrs, set)
+}
+
+func (e *encoder) addData(d *tensor.Data) uint32 {
+	out := &pb.Data{Type: e.types.index(ir.TypeOf(d.DType, d.Shape...)), File: e.strings.index(d.File), Offset: d.Offset}
+	if d.File == "" {
+		out.Values = d.Bytes
+	}
+	if e.loans != nil && len(out.Values) > MaxInline {
+		loan, ok, err := e.loans.Find(d.Bytes)
+		if err != nil {
+			fail("%w", err)
+		} else if ok {
+			out.Values, out.File, out.Offset, out.Borrowed = nil, e.strings.index(loan.File), loan.Offset, true
+		}
+	}
+	return push(&e.out.Data, out)
+}
+
+func (e *encoder) symbol(s ir.Symbol) uint32 {
+	n, ok := e.symbols[s]
+	if !ok {
+		fail("%v is not in the module", s)
+	}
+	return n
+}
+
+func encodePlace(p ir.Place) uint32 {
+	if p.IPU < 0 || p.IPU >= ir.MaxIPUs {
+		fail("there is no IPU %d", p.IPU)
+	}
+	if p.IO {
+		return uint32(2*p.IPU + 1)
+	}
+	return uint32(2 * p.IPU)
+}
+
+func (e *encoder) module(m *ir.Module) {
+	out, b := e.out, m.Batch
+	out.Batch = &pb.Batch{
+		Micro: int64(b.Micro), Accumulation: int64(b.Accumulation), Steps: int64(b.Steps),
+		Replicas: int64(b.Replicas), PerCall: int64(b.PerCall),
+	}
+	out.Notes = e.attrs.index(m.Notes)
+	for i, v := range m.Vars {
+		e.symbols[v] = uint32(4*i + symbolVar)
+		push(&out.Vars, &pb.Var{
+			Name: e.text(v.Name), Type: e.types.index(v.Type), ClassName: e.strings.index(string(v.Class)),
+			Place: encodePlace(v.Place), Remote: v.Remote, Whole: e.types.index(v.Whole),
+			Init: e.data.index(v.Init), Notes: e.attrs.index(v.Notes),
+		})
+	}
+	for i, s := range m.Streams {
+		e.symbols[s] = uint32(4*i + symbolStream)
+		stream := &pb.Stream{
+			Name: e.text(s.Name), Output: s.Output, Purpose: e.strings.index(string(s.Purpose)), Type: e.types.index(s.Type),
+			Ipu: int64(s.IPU), Parts: int64(s.Parts), Axis: int64(s.Axis), Notes: e.attrs.index(s.Notes),
+		}
+		if s.Var != nil {
+			stream.Var = e.symbol(s.Var)
+		}
+		push(&out.Streams, stream)
+	}
+	for i, f := range m.Funcs {
+		e.symbols[f] = uint32(4*i + symbolFunc)
+	}
+	out.Funcs = each(m.Funcs, e.function)
+	for _, entry := range m.Entries {
+		push(&out.Entries, &pb.Entry{Name: e.text(entry.Name), Func: e.symbol(entry.Func)})
+	}
+}
+
+func (e *encoder) function(f *ir.Func) *pb.Func {
+	n := len(f.Ops)
+	perOp := func() []uint32 { return make([]uint32, n) }
+	perValue := func() []uint32 { return make([]uint32, 0, len(f.Params)+n) }
+	out := &pb.Func{
+		Name: e.text(f.Name), Role: e.strings.index(string(f.Role)), Notes: e.attrs.index(f.Notes), ParamCount: uint32(len(f.Params)),
+		ValueTypes: perValue(), ValuePlaces: perValue(), ValueNames: perValue(),
+		Kinds: perOp(), ArgCounts: perOp(), ResultCounts: perOp(), RefCounts: perOp(),
+		OpAttrs: perOp(), OpNotes: perOp(), Nodes: perOp(), Makers: perOp(), Sources: make([]int64, n),
+		Args: make([]uint32, 0, 2*n),
+	}
+	types, nodes, makers := column[*ir.Type]{table: e.types}, column[*ir.Node]{table: e.nodes}, column[string]{table: e.strings}
+	attrs, notes := column[ir.Attrs]{table: e.attrs}, column[ir.Attrs]{table: e.attrs}
+
+	values := newNumbering[ir.Value](f.ValueIDs())
+	define := func(list []*ir.Value) {
+		for _, v := range list {
+			values.set(v.ID, v, len(out.ValueTypes))
+			out.ValueTypes = append(out.ValueTypes, types.index(v.Type))
+			out.ValuePlaces = append(out.ValuePlaces, encodePlace(v.Place))
+			out.ValueNames = append(out.ValueNames, e.text(v.Name))
+		}
+	}
+	define(f.Params)
+	for i, op := range f.Ops {
+		if e.kinds[op.Kind] == 0 {
+			e.kinds[op.Kind] = e.text(op.Kind.String())
+		}
+		out.Kinds[i], out.OpAttrs[i], out.OpNotes[i] = e.kinds[op.Kind], attrs.index(op.Attrs), notes.index(op.Notes)
+		out.ArgCounts[i], out.ResultCounts[i], out.RefCounts[i] = uint32(len(op.Args)), uint32(len(op.Results)), uint32(len(op.Refs))
+		out.Nodes[i], out.Makers[i], out.Sources[i] = nodes.index(op.Origin.Node), makers.index(op.Origin.Pass), int64(op.Origin.Source)
+		for _, v := range op.Args {
+			out.Args = append(out.Args, values.get(v.ID, v))
+		}
+		for _, s := range op.Refs {
+			out.Refs = append(out.Refs, e.symbol(s))
+		}
+		define(op.Results)
+	}
+	out.Results = each(f.Results, func(v *ir.Value) uint32 { return values.get(v.ID, v) })
+	out.Edges, out.Bins = e.edges(f), each(f.Bins, e.bins)
+	return out
+}
+
+func (e *encoder) edges(f *ir.Func) *pb.Edges {
+	if len(f.Edges) == 0 {
+		return nil
+	}
+	ops := newNumbering[ir.Op](f.OpIDs())
+	for i, op := range f.Ops {
+		ops.set(op.ID, op, i)
+	}
+	out := &pb.Edges{}
+	for _, edge := range f.Edges {
+		push(&out.Earlier, ops.get(edge.From.ID, edge.From))
+		push(&out.Later, ops.get(edge.To.ID, edge.To))
+		push(&out.Kinds, e.strings.index(string(edge.Kind)))
+		push(&out.Makers, e.strings.index(edge.Pass))
+	}
+	return out
+}
+
+func (e *encoder) bins(b ir.Bins) *pb.Bins {
+	out := &pb.Bins{Note: e.strings.index(b.Note), Maker: e.strings.index(b.Pass)}
+	if b.Order != nil {
+		out.Order = &pb.Ints{Values: convert[int64](b.Order)}
+	}
+	return out
+}
+
+// numbering holds the positions of a function's ops or values, by id. It
+// refuses a stranger with the same id, which would otherwise arrive as valid IR.
+type numbering[T any] struct {
+	owners    []*T
+	positions []uint32
+}
+
+func newNumbering[T any](ids int) numbering[T] {
+	return numbering[T]{make([]*T, ids), make([]uint32, ids)}
+}
+
+func (n numbering[T]) set(id int, owner *T, position int) {
+	if n.owners[id] != nil {
+		fail("%v is defined twice", owner)
+	}
+	n.owners[id], n.positions[id] = owner, uint32(position)
+}
+
+func (n numbering[T]) get(id int, owner *T) uint32 {
+	if n.owners[id] != owner {
+		fail("%v is not defined earlier in the function", owner)
+	}
+	return n.positions[id]
+}
