@@ -5,6 +5,7 @@ package ir
 type Access struct {
 	Symbol Symbol
 	Writes bool
+	Adds   bool // it only accumulates, so its order among other such accesses changes nothing but rounding
 }
 
 // Effects finds what ops access, and remembers the answer for each function
@@ -19,19 +20,20 @@ func (e *Effects) Of(op *Op) []Access {
 	case len(op.Refs) == 0:
 		return nil
 	case op.Kind.Is(Calls):
-		return e.ofCall(op.Callee())
+		return e.OfFunc(op.Callee())
 	case op.Kind.Is(Transfers):
 		var accesses []Access
 		for _, t := range op.Transfers() {
 			_, remote := t.Symbol.(*Var)
-			accesses = append(accesses, Access{t.Symbol, t.Store || !remote})
+			accesses = append(accesses, Access{Symbol: t.Symbol, Writes: t.Store || !remote})
 		}
 		return accesses
 	}
-	return []Access{{op.Refs[0], op.Kind != Read}}
+	return []Access{{Symbol: op.Refs[0], Writes: op.Kind != Read, Adds: op.Kind == Accumulate}}
 }
 
-func (e *Effects) ofCall(f *Func) []Access {
+// OfFunc returns what a call of f accesses, with each symbol once. The caller must not modify it.
+func (e *Effects) OfFunc(f *Func) []Access {
 	if accesses, ok := e.ofCallee[f]; ok {
 		return accesses
 	}
@@ -40,6 +42,7 @@ func (e *Effects) ofCall(f *Func) []Access {
 		for _, a := range e.Of(op) {
 			if i, ok := index[a.Symbol]; ok {
 				accesses[i].Writes = accesses[i].Writes || a.Writes
+				accesses[i].Adds = accesses[i].Adds && a.Adds
 			} else {
 				index[a.Symbol] = len(accesses)
 				accesses = append(accesses, a)

@@ -113,7 +113,7 @@ func (g *generator) call() []*ir.Value {
 	var args []*ir.Value
 	for _, param := range f.Params {
 		arg := g.like(param.Type, param.Place)
-		if slices.Contains(new(ir.Effects).Of(&ir.Op{Kind: ir.Call, Refs: []ir.Symbol{f}}), ir.Access{Symbol: g.views[arg], Writes: true}) {
+		if slices.ContainsFunc(new(ir.Effects).OfFunc(f), func(a ir.Access) bool { return a.Writes && a.Symbol == g.views[arg] }) {
 			arg = g.b.Copy(arg, arg.Place)
 		}
 		args = append(args, arg)
