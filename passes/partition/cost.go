@@ -1,0 +1,211 @@
+package partition
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/passmgr/passmgr/core/ir"
+	"github.com/passmgr/passmgr/core/pass"
+)
+
+// cost estimates what some units ask of their IPU.
+type cost struct {
+	compute  float64 // cycles for one micro-batch
+	transfer float64 // cycles spent waiting for the host
+	resident float64 // bytes of variables and code
+	held     float64 // bytes kept for the backward pass, for each micro-batch in flight
+	working  float64 // the most other bytes in use at once
+}
+
+func (c *cost) add(other cost) {
+	c.compute += other.compute
+	c.transfer += other.transfer
+	c.resident += other.resident
+	c.held += other.held
+	c.working = max(c.working, other.working)
+}
+
+// outlook is what the passes still to run will do to time and memory.
+type outlook struct {
+	pipelined, recomputed, outlined bool
+	slices, codeCopies              float64
+	offloaded                       []string
+}
+
+func lookAhead(u *pass.Unit) (o outlook) {
+	_, o.pipelined = u.Later("pipeline")
+	_, o.recomputed = u.Later("recompute")
+	_, o.outlined = u.Later("outline")
+	o.slices, o.codeCopies = 1, 1
+	if step, ok := u.Later("batchserial"); ok {
+		o.slices = float64(max(step.Options.Int("factor"), 1))
+		if step.Options.String("method") != "loop" && !o.outlined {
+			o.codeCopies = o.slices
+		}
+	}
+	if step, ok := u.Later("offload"); ok {
+		o.offloaded = step.Options.Strings("tensors")
+	}
+	return o
+}
+
+func (o outlook) staysOnChip(v *ir.Var) bool {
+	return !v.Remote &&
+		!(v.Class == ir.OptimizerState && slices.Contains(o.offloaded, "optimizer_state")) &&
+		!(v.Class == ir.Weight && slices.Contains(o.offloaded, "weights"))
+}
+
+// traffic gives the bytes that cross the cut ahead of each unit, for one micro-batch.
+type traffic struct{ out, back []float64 }
+
+// estimate returns each unit's cost, and the traffic between units.
+func (r *row) estimate(u *pass.Unit, ahead outlook) ([]cost, traffic) {
+	costs, code := make([]cost, len(r.units)), make([]float64, len(r.units))
+	synthetic := ir.NoteSynthetic.In(r.m.Notes)
+	r.eachOp(func(op *ir.Op, unit int, back bool) {
+		c, cycles := &costs[unit], float64(u.Target.Cycles(op))
+		code[unit] += float64(u.Target.CodeBytes(op)) * ahead.codeCopies
+		switch {
+		case op.Kind.Is(ir.Transfers) && !synthetic:
+			c.transfer += cycles
+		case op.Kind.Is(ir.Transfers):
+		case ahead.recomputed && !back:
+			c.compute += 2 * cycles
+			code[unit] += float64(u.Target.CodeBytes(op)) * ahead.codeCopies
+		default:
+			c.compute += cycles
+		}
+		for _, v := range op.Results {
+			c.working = max(c.working, float64(v.Type.Size()))
+		}
+	})
+	r.chargeVariables(costs, ahead)
+	t := r.measureValues(costs)
+	for unit := range costs {
+		costs[unit].working = (costs[unit].working + max(t.out[unit], t.back[unit])) / ahead.slices
+	}
+	r.eachLayer(func(lo, hi int) { ahead.adjustLayer(costs[lo:hi], code[lo:hi], t.out[lo]) })
+	return costs, t
+}
+
+// chargeVariables charges each variable to the first unit that uses it.
+func (r *row) chargeVariables(costs []cost, ahead outlook) {
+	firstReader := map[ir.Symbol]int{}
+	for _, op := range slices.Backward(r.walks[0].f.Ops) {
+		for _, a := range r.effects.Of(op) {
+			if unit, ok := r.index[r.key(op)]; ok {
+				firstReader[a.Symbol] = unit
+			}
+		}
+	}
+	for _, v := range r.m.Vars {
+		unit, ok := r.unitOf[r.family(v)]
+		if !ok {
+			unit = firstReader[v]
+		}
+		if ahead.staysOnChip(v) {
+			costs[unit].resident += float64(v.Type.Size())
+		}
+	}
+}
+
+// eachOp visits the ops of the step that have a position.
+func (r *row) eachOp(visit func(op *ir.Op, unit int, back bool)) {
+	step := r.walks[0]
+	for _, op := range step.f.Ops {
+		if !step.floats[op.ID] {
+			unit, back := r.locate(step, op)
+			visit(op, unit, back)
+		}
+	}
+}
+
+// measureValues finds the traffic, and charges each value that a gradient
+// needs to the unit that will hold it.
+func (r *row) measureValues(costs []cost) traffic {
+	step, n := r.walks[0], len(r.units)
+	type span struct {
+		lo, hi int
+		held   bool
+	}
+	spans := make([]span, step.f.ValueIDs())
+	r.eachOp(func(op *ir.Op, unit int, back bool) {
+		for _, v := range op.Results {
+			spans[v.ID] = span{lo: unit, hi: unit}
+		}
+		for _, v := range op.Args {
+			if step.floats[v.Def.ID] {
+				continue
+			}
+			s := &spans[v.ID]
+			s.lo, s.hi = min(s.lo, unit), max(s.hi, unit)
+			if _, madeBack := r.locate(step, v.Def); back && !madeBack && !spans[v.Base().ID].held {
+				spans[v.Base().ID].held = true
+				costs[unit].held += float64(v.Type.Size())
+			}
+		}
+	})
+	t := traffic{make([]float64, n+1), make([]float64, n+1)}
+	r.eachOp(func(op *ir.Op, _ int, back bool) {
+		changes := t.out
+		if back {
+			changes = t.back
+		}
+		for _, v := range op.Results {
+			changes[spans[v.ID].lo+1] += float64(v.Type.Size())
+			changes[spans[v.ID].hi+1] -= float64(v.Type.Size())
+		}
+	})
+	for unit := 1; unit <= n; unit++ {
+		t.out[unit] += t.out[unit-1]
+		t.back[unit] += t.back[unit-1]
+	}
+	return t
+}
+
+// eachLayer visits the runs of units that recomputation and outlining treat as
+// one: those whose paths agree up to the first numbered module.
+func (r *row) eachLayer(visit func(lo, hi int)) {
+	lo := 0
+	for unit := 1; unit <= len(r.units); unit++ {
+		if unit == len(r.units) || numberedPrefix(r.units[unit].first.Layer()) != numberedPrefix(r.units[lo].first.Layer()) {
+			visit(lo, unit)
+			lo = unit
+		}
+	}
+}
+
+func numberedPrefix(path string) string {
+	end := 0
+	for part := range strings.SplitSeq(path, ".") {
+		if end += len(part) + 1; part != "" && strings.Trim(part, "0123456789") == "" {
+			return path[:end-1]
+		}
+	}
+	return path
+}
+
+// adjustLayer applies the outlook to one layer, whose input has the given size.
+func (o outlook) adjustLayer(costs []cost, code []float64, input float64) {
+	var held, allCode float64
+	for i, c := range costs {
+		held, allCode = held+c.held, allCode+code[i]
+	}
+	for i := range costs {
+		c := &costs[i]
+		if o.outlined { // like layers share their code
+			c.working += allCode
+		} else {
+			c.resident += code[i]
+		}
+		switch {
+		case o.recomputed && held > 0 || slices.Contains(o.offloaded, "activations"):
+			c.working, c.held = c.working+held/o.slices, 0
+		case !o.pipelined:
+			c.held /= o.slices
+		}
+	}
+	if o.recomputed && held > 0 && !slices.Contains(o.offloaded, "activations") {
+		costs[0].held = input
+	}
+}

@@ -1,0 +1,118 @@
+// Package partition cuts a model into stages and gives each stage an IPU.
+//
+// It first lines the model up as a row of units, such that any cut of the row
+// into runs is a valid split (units.go). The cuts then come from the options,
+// from the model's annotations, or from a search (balance.go), and the module
+// is rewritten to match (place.go).
+package partition
+
+import (
+	"context"
+	"slices"
+
+	"github.com/passmgr/passmgr/core/diag"
+	"github.com/passmgr/passmgr/core/ir"
+	"github.com/passmgr/passmgr/core/pass"
+)
+
+// Options choose a split by hand. With neither, the model's annotations decide,
+// or else the pass does.
+type Options struct {
+	SplitBefore []string `opt:"split_before" doc:"where each stage after the first begins: a module path or its last parts, with . or / between them, or a node's name"`
+	IPUs        []int    `opt:"ipus" min:"0" doc:"the IPU of each stage; by default 0, 1, 2 and so on"`
+}
+
+const needsPlaces = "it works on each IPU's share of the model"
+
+// Pass splits the model.
+var Pass = pass.New(pass.Spec[Options]{
+	Name: "partition",
+	Doc: `split the model into stages, one for each IPU
+
+Left to itself it balances the IPUs' time within their memory, allowing for the
+passes listed after it. Gradients go to the IPU of their forward op, and layers
+that share a trained weight share an IPU. The report gives the split as options.`,
+	After: []pass.Rule{
+		{Pass: "autodiff", Why: "gradients and their accumulators have to be placed too"},
+		{Pass: "optimizer", Why: "the optimizer's state has to be placed too"},
+	},
+	Before: []pass.Rule{
+		{Pass: "recompute", Why: needsPlaces},
+		{Pass: "offload", Why: needsPlaces},
+		{Pass: "outline", Why: "a function that layers share cannot be split between IPUs"},
+		{Pass: "exchange", Why: needsPlaces},
+		{Pass: "programs", Why: "the entry points load each variable onto its IPU"},
+	},
+	Once:   "a model has one split",
+	Places: true,
+	Run:    run,
+})
+
+// split is a cut of the units into stages.
+type split struct {
+	starts []int // the first unit of each stage; starts[0] is 0
+	ipus   []int
+}
+
+func (s split) stageOf(unit int) int {
+	stage, exact := slices.BinarySearch(s.starts, unit)
+	if exact {
+		return stage
+	}
+	return stage - 1
+}
+
+// add puts the next unit on an IPU. That starts a stage if cut is set or the IPU changes.
+func (s *split) add(unit, ipu int, cut bool) {
+	if cut || unit == 0 || ipu != s.ipus[len(s.ipus)-1] {
+		s.starts, s.ipus = append(s.starts, unit), append(s.ipus, ipu)
+	}
+}
+
+func run(ctx context.Context, u *pass.Unit, o Options) error {
+	m := u.Module
+	if m.Fragment(ir.RoleStep) == nil || m.Entry(ir.EntryMain) != nil {
+		return diag.Input("the module has no step fragment, or already has its entry points").
+			Hint("partition a model as it is imported, not a compiled program")
+	}
+	m.NumberSources()
+	row := lineUp(m, newSharing(m, u.Target))
+	chosen, err := choose(ctx, u, row, o)
+	if err != nil {
+		return err
+	}
+	if err := place(ctx, u, row, chosen); err != nil {
+		return err
+	}
+	report(u, row, chosen)
+	return nil
+}
+
+func choose(ctx context.Context, u *pass.Unit, row *row, o Options) (split, error) {
+	byHand := len(o.SplitBefore)+len(o.IPUs) > 0
+	switch annotated := row.annotated(); {
+	case byHand && annotated:
+		u.Warn("the options override the IPUs and stages that the model is annotated with")
+		fallthrough
+	case byHand:
+		return fromOptions(u, row, o)
+	case annotated:
+		return fromAnnotations(u, row)
+	}
+	return balance(ctx, u, row)
+}
+
+// maxListed limits the boundaries in the report.
+const maxListed = 1000
+
+func report(u *pass.Unit, row *row, chosen split) {
+	names := row.names()
+	splitBefore := []string{}
+	for _, unit := range chosen.starts[1:] {
+		splitBefore = append(splitBefore, names.of(unit))
+	}
+	u.Stat("stages", len(chosen.ipus))
+	u.Stat("split_before", splitBefore)
+	u.Stat("ipus", chosen.ipus)
+	u.Stat("boundaries", names.outermost(maxListed))
+}
