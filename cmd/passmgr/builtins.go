@@ -6,6 +6,8 @@ import (
 	"github.com/passmgr/passmgr/core/manager"
 	"github.com/passmgr/passmgr/core/pass"
 	"github.com/passmgr/passmgr/passes/output"
+	"github.com/passmgr/passmgr/passes/partition"
+	"github.com/passmgr/passmgr/passes/pipeline"
 	"github.com/passmgr/passmgr/passes/programs"
 	"github.com/passmgr/passmgr/passes/schedule"
 )
@@ -16,6 +18,8 @@ func builtins() manager.Registry {
 	return manager.Registry{
 		Passes: []*pass.Pass{
 			output.Pass,
+			partition.Pass,
+			pipeline.Pass,
 			programs.Pass,
 			schedule.Pass,
 		},

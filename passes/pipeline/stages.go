@@ -1,0 +1,273 @@
+package pipeline
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/passmgr/passmgr/core/ir"
+	"github.com/passmgr/passmgr/core/tensor"
+)
+
+// pipeliner holds what the pipelines of a module share.
+type pipeliner struct {
+	m            *ir.Module
+	microBatches int
+	remote       bool // stashes are in remote memory
+	freshVar     func(string) string
+
+	mailboxes, spare []*ir.Var
+	copies, stashes  int
+}
+
+// pipe is one fragment's pipeline while it is built. Its stages take no
+// arguments: all that passes between them, or to and from the host, is in variables.
+type pipe struct {
+	*pipeliner
+	*bins
+	routes   map[*ir.Value]*route
+	usesOf   map[*ir.Stream]int
+	stages   []*stage
+	hops     []hop
+	counters []*ir.Var
+}
+
+// hop is a copy from one slot's variable to the next slot's, made at the end of every cycle.
+type hop struct{ from, to *ir.Var }
+
+// stage is the function of one slot.
+type stage struct {
+	*pipe
+	slot int
+	b    *ir.Builder
+
+	values map[*ir.Value]*ir.Value // what stands for each value of the fragment
+	clones map[*ir.Op]*ir.Op
+	rows   map[int]*ir.Value // by the length of a ring, the row for this micro-batch
+
+	inputs, outputs []hostTransfer
+}
+
+// hostTransfer is a load or store that happens outside its stage, through a variable.
+type hostTransfer struct {
+	op  *ir.Op
+	box *ir.Var
+}
+
+func (p *pipeliner) build(ctx context.Context, b *bins) error {
+	routes, err := b.plan()
+	if err != nil {
+		return err
+	}
+	pp := &pipe{pipeliner: p, bins: b, routes: map[*ir.Value]*route{}, usesOf: b.f.CountTransfers()}
+	arrivals := make([][]*route, len(b.slots))
+	for _, r := range routes {
+		pp.routes[r.value] = r
+		for _, s := range r.stops[1:] {
+			arrivals[s.slot] = append(arrivals[s.slot], r)
+		}
+	}
+	for slot := range b.slots {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		pp.stages = append(pp.stages, pp.buildStage(slot, arrivals[slot]))
+	}
+	for _, e := range b.f.Edges {
+		if crosses(e.From) || crosses(e.To) || b.slotOf[e.From.ID] != b.slotOf[e.To.ID] {
+			continue // the order of the slots decides
+		}
+		s := pp.stages[b.slotOf[e.From.ID]]
+		if e.From, e.To = s.clones[e.From], s.clones[e.To]; e.From != nil && e.To != nil {
+			s.b.Func.Edges = append(s.b.Func.Edges, e)
+		}
+	}
+	pp.buildCycles()
+	return nil
+}
+
+func (p *pipe) buildStage(slot int, arrivals []*route) *stage {
+	f := p.m.AddFunc(fmt.Sprintf("%s.stage%d", p.f.Name, slot), ir.RoleNone)
+	f.Bins = slices.Clone(p.f.Bins)
+	ops := p.slots[slot].ops
+	s := &stage{
+		pipe: p, slot: slot, b: ir.NewBuilder(p.m, f),
+		values: make(map[*ir.Value]*ir.Value, len(ops)), clones: map[*ir.Op]*ir.Op{}, rows: map[int]*ir.Value{},
+	}
+	var args []*ir.Value
+	for _, op := range ops {
+		args = args[:0]
+		for _, v := range op.Args {
+			args = append(args, s.fetch(v, v.Place.IO, op))
+		}
+		s.emit(op, args)
+	}
+	for _, r := range arrivals { // those that only pass through
+		s.fetchCarried(r.value, r.value.Def)
+	}
+	return s
+}
+
+func (s *stage) emit(op *ir.Op, args []*ir.Value) {
+	var results []*ir.Value
+	switch outside := s.movesOutside(op); {
+	case outside && op.Kind == ir.Load:
+		box := s.mailbox(op.Stream().Name, op.Result().Type, op.Place())
+		s.inputs = append(s.inputs, hostTransfer{op, box})
+		results = []*ir.Value{s.b.Like(op).Read(box)}
+	case outside:
+		box := s.mailbox(op.Stream().Name, args[0].Type, op.Place())
+		s.outputs = append(s.outputs, hostTransfer{op, box})
+		s.b.Like(op).Write(box, args[0])
+	default:
+		clone := s.b.Clone(op, args...)
+		if results = clone.Results; len(s.f.Edges) > 0 {
+			s.clones[op] = clone
+		}
+	}
+	for i, v := range op.Results {
+		s.values[v] = results[i]
+		if r := s.routes[v]; r != nil {
+			s.b.Like(op)
+			s.sendOn(r, 0, results[i])
+		}
+	}
+}
+
+// movesOutside reports whether op is a stream's only transfer. Those are made
+// between the stages, where they can share an exchange and delay no other IPU.
+// The transfers of a sliced stream stay with their slices.
+func (s *stage) movesOutside(op *ir.Op) bool {
+	stream := op.Stream()
+	return stream != nil && s.usesOf[stream] == 1 && !(stream.Purpose == ir.Data && ir.NoteSynthetic.In(s.m.Notes))
+}
+
+// fetch returns v on this stage's compute or IO tiles, for a user.
+func (s *stage) fetch(v *ir.Value, onIOTiles bool, user *ir.Op) *ir.Value {
+	x := s.values[v]
+	if x == nil {
+		switch s.supply(v, s.slot) {
+		case aliased:
+			x = s.fetch(original(v), v.Place.IO, user)
+		case remade:
+			x = s.remake(v, user)
+		default:
+			x = s.fetchCarried(v, user)
+		}
+		s.values[v] = x
+	}
+	if x.Place.IO != onIOTiles {
+		return s.like(user).Copy(x, ir.Place{IPU: x.Place.IPU, IO: onIOTiles})
+	}
+	return x
+}
+
+// like prepares the builder for an op that serves user and perhaps others, so
+// it must not fall in user's bins.
+func (s *stage) like(user *ir.Op) *ir.Builder {
+	b := s.b.Like(user)
+	for _, bins := range s.f.Bins {
+		ir.Key[int](bins.Note).Delete(&b.Notes)
+	}
+	ir.NoteStage.Set(&b.Notes, s.slots[s.slot].stage)
+	b.Place = ir.Place{IPU: s.slots[s.slot].ipu}
+	return b
+}
+
+func (s *stage) remake(v *ir.Value, user *ir.Op) *ir.Value {
+	args := make([]*ir.Value, len(v.Def.Args))
+	for i, arg := range v.Def.Args {
+		args[i] = s.fetch(arg, arg.Place.IO, user)
+	}
+	clone := s.b.Clone(v.Def, args...)
+	clone.Notes = s.like(user).Notes
+	for i, result := range clone.Results {
+		result.Place.IPU, s.values[v.Def.Results[i]] = s.slots[s.slot].ipu, result
+	}
+	return s.values[v]
+}
+
+func (s *stage) fetchCarried(v *ir.Value, user *ir.Op) *ir.Value {
+	if x := s.values[v]; x != nil {
+		return x
+	}
+	r := s.routes[v]
+	at := r.at(s.slot)
+	b, here := s.like(user), &r.stops[at]
+	var x *ir.Value
+	if here.stashed == unknown {
+		x = b.Read(here.inbox)
+	} else if ring := r.stops[here.stashed].stash; ring.Remote {
+		x = b.LoadRow(ring, s.row(ring))
+	} else {
+		x = b.ReadRow(ring, s.row(ring))
+	}
+	x.Name, s.values[v] = v.Name, x
+	s.sendOn(r, at, x)
+	return x
+}
+
+// sendOn stashes x, and readies it to hop, as the route's stop in this slot requires.
+func (s *stage) sendOn(r *route, at int, x *ir.Value) {
+	here, name := &r.stops[at], nameOf(r.value)
+	if x.Place.IO {
+		x = s.b.Copy(x, ir.Place{IPU: x.Place.IPU})
+	}
+	if here.lastUse > 0 {
+		rows := min(here.lastUse-here.slot+1, s.microBatches)
+		ring := s.m.AddVar(s.freshVar("stash."+name), ir.Stash, x.Type.WithShape(append([]int{rows}, x.Type.Shape...)...))
+		ring.Place, ring.Remote, here.stash = x.Place, s.remote, ring
+		if s.stashes++; ring.Remote {
+			s.b.StoreRow(ring, x, s.row(ring))
+		} else {
+			s.b.WriteRow(ring, x, s.row(ring))
+		}
+	}
+	if !here.leaves {
+		return
+	}
+	from, next := here.inbox, &r.stops[at+1]
+	if from == nil {
+		from = s.mailbox(name, x.Type, x.Place)
+		s.b.Write(from, x)
+	}
+	next.inbox = s.mailbox(name, x.Type, ir.Place{IPU: s.slots[next.slot].ipu})
+	s.hops = append(s.hops, hop{from, next.inbox})
+	s.copies++
+}
+
+func nameOf(v *ir.Value) string {
+	if v.Name != "" {
+		return v.Name
+	}
+	return v.Def.Kind.String()
+}
+
+// row returns the row of a ring that belongs to this stage's micro-batch. Each
+// stage counts for itself, once for all rings of one length.
+func (s *stage) row(ring *ir.Var) *ir.Value {
+	length := ring.Type.Dim(0)
+	if s.rows[length] == nil {
+		counter := s.m.AddVar(s.freshVar(fmt.Sprintf("%s.row_of_%d", s.b.Func.Name, length)), ir.Scratch, ir.TypeOf(tensor.U32))
+		counter.Place = ring.Place
+		b := ir.NewBuilder(s.m, s.b.Func)
+		b.Notes = ir.NoteStage.Is(s.slots[s.slot].stage)
+		last := b.Read(counter)
+		row := b.Apply(ir.Rem, b.Offset(last, 1), b.Scalar(last, float64(length)))
+		b.Write(counter, row)
+		s.rows[length], s.counters = row, append(s.counters, counter)
+	}
+	return s.rows[length]
+}
+
+// mailbox returns a variable that holds a value between cycles.
+func (p *pipeliner) mailbox(name string, t *ir.Type, place ir.Place) *ir.Var {
+	if i := slices.IndexFunc(p.spare, func(v *ir.Var) bool { return v.Type == t && v.Place == place }); i >= 0 {
+		v := p.spare[i]
+		p.spare = slices.Delete(p.spare, i, i+1)
+		return v
+	}
+	v := p.m.AddVar(p.freshVar("mailbox."+name), ir.Scratch, t)
+	v.Place, p.mailboxes = place, append(p.mailboxes, v)
+	return v
+}
