@@ -16,6 +16,9 @@ const (
 	// outerSlack is how much slower a split may be for cutting between outer
 	// modules, which people can read and recomputation prefers.
 	outerSlack = 1.03
+	// Each retry allows cuts this much as wide as the last one's widest, until
+	// copying takes a negligible share of the time.
+	narrowing, negligibleShare = 0.8, 0.01
 )
 
 // The search tries these multiples of an IPU's capacity in turn. Memory is only
@@ -37,9 +40,13 @@ type problem struct {
 }
 
 type solution struct {
-	starts           []int // units
-	slowest, squares float64
+	starts           []int   // units
+	slowest, squares float64 // the greatest of the IPUs' cycles, and the sum of their squares
+	widest           float64 // the greatest crossing
 }
+
+// cycles is the time between micro-batches: all IPUs compute, then all copy.
+func (s solution) cycles() float64 { return s.slowest + s.widest }
 
 func (s solution) better(than solution) bool {
 	return s.slowest < than.slowest || s.slowest == than.slowest && s.squares < than.squares
@@ -50,7 +57,7 @@ func balance(ctx context.Context, u *pass.Unit, r *row) (split, error) {
 	blocks := r.blocks(u, ahead, homes)
 	ipus := min(u.Target.IPUs, len(blocks))
 	if ipus < u.Target.IPUs {
-		u.Warn("the model can be cut into only %d parts, so %d of the %d IPUs stay idle%s", ipus, u.Target.IPUs-ipus, u.Target.IPUs, loopHint(u))
+		u.Warn("the model has too few parts that compute to use more than %d of the %d IPUs%s", ipus, u.Target.IPUs, loopHint(u))
 	}
 	p := problem{blocks: blocks, inFlight: r.inFlight(ahead, homes, ipus)}
 	var best solution
@@ -163,10 +170,21 @@ func (p problem) solveOutermost(ctx context.Context, capacity float64) solution 
 	var solutions []solution
 	fastest := math.Inf(1)
 	for _, depth := range slices.Sorted(maps.Keys(depths)) {
-		s := problem{p.coarsen(depth), p.inFlight}.solve(ctx, capacity)
-		solutions, fastest = append(solutions, s), min(fastest, s.slowest)
+		s := problem{p.coarsen(depth), p.inFlight}.solveNarrowest(ctx, capacity)
+		solutions, fastest = append(solutions, s), min(fastest, s.cycles())
 	}
-	return solutions[slices.IndexFunc(solutions, func(s solution) bool { return s.slowest <= outerSlack*fastest })]
+	return solutions[slices.IndexFunc(solutions, func(s solution) bool { return s.cycles() <= outerSlack*fastest })]
+}
+
+// solveNarrowest trades balance for less copying, for as long as that could pay.
+func (p problem) solveNarrowest(ctx context.Context, capacity float64) solution {
+	best := p.solve(ctx, capacity, math.Inf(1))
+	for s := best; s.slowest < best.cycles() && s.widest > negligibleShare*s.slowest; {
+		if s = p.solve(ctx, capacity, narrowing*s.widest); s.cycles() < best.cycles() {
+			best = s
+		}
+	}
+	return best
 }
 
 // coarsen merges blocks so that no cut is deeper than depth. If many cuts are
@@ -207,8 +225,8 @@ func (p problem) coarsen(depth int) []block {
 }
 
 // solve makes the slowest IPU as fast as it can be, and then evens out the
-// rest. If no split fits in the capacity, the solution has no starts.
-func (p problem) solve(ctx context.Context, capacity float64) solution {
+// rest. If no split keeps within the limits, the solution has no starts.
+func (p problem) solve(ctx context.Context, capacity, maxCrossing float64) solution {
 	n, none := len(p.blocks), solution{slowest: math.Inf(1)}
 	best := slices.Repeat([]solution{none}, n+1) // for the first so many blocks, on the IPUs so far
 	best[0] = solution{}
@@ -223,13 +241,9 @@ func (p problem) solve(ctx context.Context, capacity float64) solution {
 				if c.resident+c.held*inFlight+c.working > capacity || c.compute > next[end].slowest {
 					break
 				}
-				crossing := p.blocks[start].crossing
-				if end < n {
-					crossing = max(crossing, p.blocks[end].crossing)
-				}
-				cycles := c.compute + c.transfer + crossing
+				cycles := c.compute + c.transfer
 				s := solution{slowest: max(best[start].slowest, cycles), squares: best[start].squares + cycles*cycles}
-				if s.better(next[end]) {
+				if s.better(next[end]) && p.blocks[start].crossing <= maxCrossing {
 					next[end], from[ipu][end] = s, start
 				}
 			}
@@ -243,7 +257,7 @@ func (p problem) solve(ctx context.Context, capacity float64) solution {
 	found.starts = make([]int, len(from))
 	for ipu, end := len(from)-1, n; ipu >= 0; ipu-- {
 		end = from[ipu][end]
-		found.starts[ipu] = p.blocks[end].unit
+		found.starts[ipu], found.widest = p.blocks[end].unit, max(found.widest, p.blocks[end].crossing)
 	}
 	return found
 }

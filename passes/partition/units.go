@@ -194,6 +194,9 @@ func (r *row) tie() {
 	}
 	for _, w := range r.walks {
 		for _, op := range w.f.Ops {
+			if unit, ok := r.index[r.key(op)]; ok && op.Kind == ir.Read && op.Var().Class == ir.Weight {
+				r.units[unit].hasWeight = true // even if it is mirrored
+			}
 			if w.pin[op.ID] == nil || w.floats[op.ID] {
 				continue
 			}
