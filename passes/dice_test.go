@@ -1,0 +1,58 @@
+package passes_test
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+// dice chooses passes, their options and their order.
+type dice struct{ *rand.Rand }
+
+func pick[T any](d dice, choices ...T) T { return choices[d.IntN(len(choices))] }
+
+func block(name string, options ...string) string {
+	return fmt.Sprintf("pass %q {\n%s\n}", name, strings.Join(options, "\n"))
+}
+
+func (d dice) oneOf(option string, choices ...string) string {
+	return fmt.Sprintf("%s = %q", option, pick(d, choices...))
+}
+
+// training returns the passes that change what a model computes.
+func (d dice) training() []string { return nil }
+
+// transforms returns passes that must not change it, in a legal order.
+func (d dice) transforms() (blocks []string) {
+	maybe := func(share float64, block string) bool {
+		if d.Float64() >= share {
+			return false
+		}
+		blocks = append(blocks, block)
+		return true
+	}
+	partitioned := maybe(0.75, block("partition"))
+	if partitioned {
+		maybe(0.75, block("pipeline", d.oneOf("stash", "auto", "auto", "remote"),
+			d.oneOf("update", "scheduler", "serial", "overlap_cycle_optimized", "overlap_memory_optimized")))
+	}
+	return blocks
+}
+
+// legalOrder returns a config in which the blocks have changed places as far as their rules allow.
+func (d dice) legalOrder(t *testing.T, header string, blocks []string) string {
+	text := func(blocks []string) string { return header + strings.Join(blocks, "\n") }
+	require.NoError(t, driver.Check(parse(t, text(blocks))), text(blocks))
+	for range pick(d, 0, 1, 3) * len(blocks) {
+		from := d.IntN(len(blocks))
+		moved := slices.Insert(slices.Delete(slices.Clone(blocks), from, from+1), d.IntN(len(blocks)), blocks[from])
+		if driver.Check(parse(t, text(moved))) == nil {
+			blocks = moved
+		}
+	}
+	return text(blocks)
+}
