@@ -210,3 +210,24 @@ func TestObserveSeesEachOpAndCanStop(t *testing.T) {
 	assert.ErrorIs(t, err, assert.AnError)
 	assert.Equal(t, []string{"const [] [2]", "neg [2] [-2]"}, seen)
 }
+
+func TestOverrideComputesWhatItChoosesTo(t *testing.T) {
+	m := ir.NewModule()
+	b := fragment(m, ir.RoleNone)
+	x := b.Func.AddParam(f32(2), ir.Place{})
+	b.Return(b.Add(b.Apply(ir.Exp, x), x))
+	machine, own := eval.New(m), vector(10, 20)
+	machine.Override = func(op *ir.Op, _ []*tensor.Tensor) ([]*tensor.Tensor, error) {
+		if op.Kind != ir.Exp {
+			return nil, nil
+		}
+		return []*tensor.Tensor{own}, nil
+	}
+	results, err := machine.Call(t.Context(), b.Func, vector(1, 2))
+	require.NoError(t, err)
+	assert.Equal(t, []float64{11, 22}, floats(results))
+
+	own = vector(1, 2, 3)
+	_, err = machine.Call(t.Context(), b.Func, vector(1, 2))
+	assert.ErrorContains(t, err, "returned [f32[3]], want [f32[2]]")
+}

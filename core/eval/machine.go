@@ -23,6 +23,11 @@ type Machine struct {
 	// after the ops inside it. An error from it stops the machine.
 	Observe func(op *ir.Op, replica int, args, results []*tensor.Tensor) error
 
+	// Override, if set, is offered each pure, custom and clock op on each replica,
+	// and returns its results, or nil to leave the op to the machine. With it, a
+	// backend can run whole programs while it implements only some ops.
+	Override func(op *ir.Op, args []*tensor.Tensor) ([]*tensor.Tensor, error)
+
 	module  *ir.Module
 	vars    map[*ir.Var]*variable
 	inputs  map[*ir.Stream]*queue
@@ -187,6 +192,11 @@ func (x *Machine) lastUse(f *ir.Func) []*ir.Op {
 }
 
 func (x *Machine) operation(ctx context.Context, op *ir.Op, args []replicated) (results []replicated, err error) {
+	if x.Override != nil && (op.Kind.Is(ir.Pure) || op.Kind == ir.Custom || op.Kind == ir.Clock) {
+		if results, err := x.overridden(op, args); results != nil || err != nil {
+			return results, err
+		}
+	}
 	result := make(replicated, x.module.Batch.Replicas)
 	switch {
 	case op.Kind.Is(ir.Pure):
@@ -231,6 +241,27 @@ func (x *Machine) operation(ctx context.Context, op *ir.Op, args []replicated) (
 		return args, nil
 	}
 	return []replicated{result}, err
+}
+
+// overridden returns nil unless Override computes op on every replica.
+func (x *Machine) overridden(op *ir.Op, args []replicated) ([]replicated, error) {
+	results := make([]replicated, len(op.Results))
+	for r := range x.module.Batch.Replicas {
+		got, err := x.Override(op, onReplica(args, r))
+		if err != nil {
+			failure := *diag.From(err)
+			return nil, failure.About(op)
+		} else if got == nil {
+			return nil, nil
+		}
+		if !slices.EqualFunc(got, op.Results, func(t *tensor.Tensor, v *ir.Value) bool { return hasType(t, v.Type) }) {
+			return nil, diag.New(diag.Failed, "the op's own implementation returned %v, want %v", got, op.Results).About(op)
+		}
+		for i, t := range got {
+			results[i] = append(results[i], t)
+		}
+	}
+	return results, nil
 }
 
 func (x *Machine) transfer(op *ir.Op, args []replicated) (results []replicated, err error) {
