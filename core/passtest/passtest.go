@@ -18,7 +18,8 @@
 // The result must be valid IR and, unless the pass declares ChangesValues,
 // compute what in.ir does on seeded random data. Weights that in.ir gives no
 // value get random ones for this. Functions that take parameters and that
-// nothing calls are compared too, so a small case needs no streams.
+// nothing calls are compared too, so a small case needs no streams. Each case
+// also runs through the plugin protocol, and must give the very same there.
 //
 // "go test -update" rewrites want.ir, and want.findings and want.err where a
 // file has them. It excuses neither different values nor an unexpected error.
@@ -86,6 +87,9 @@ func check(ctx context.Context, p *pass.Pass, file string, update bool) error {
 		if err := c.compareValues(ctx, p); err != nil {
 			return fmt.Errorf("%w\nthe pass left:\n%s", err, got[wantIR])
 		}
+	}
+	if err := c.compareOverWire(ctx, p, u, refusal); err != nil {
+		return err
 	}
 	if !c.has(wantFindings) {
 		delete(got, wantFindings)

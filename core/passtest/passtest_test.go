@@ -87,3 +87,15 @@ func TestUpdateWritesWhatIsThenAccepted(t *testing.T) {
 	require.NoError(t, check(t.Context(), double, file, true))
 	require.NoError(t, check(t.Context(), double, file, false))
 }
+
+func TestAPassMustGiveTheSameAsAPlugin(t *testing.T) {
+	runs := 0
+	counting := pass.New(pass.Spec[struct{}]{Name: "counting", Run: func(_ context.Context, u *pass.Unit, _ struct{}) error {
+		runs++
+		u.Module.Funcs[0].Ops[0].Origin.Source = runs
+		return nil
+	}})
+	file := filepath.Join(t.TempDir(), "case.txtar")
+	require.NoError(t, os.WriteFile(file, []byte(bare), 0o666))
+	require.ErrorContains(t, check(t.Context(), counting, file, true), "as a plugin, the pass gives another result")
+}
