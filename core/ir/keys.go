@@ -70,6 +70,10 @@ const (
 	NoteOwner  Key[string] = "owner"  // the weight that optimizer state or an accumulator belongs to
 	NoteMaster Key[bool]   = "master" // this is the owner at full precision, and so what is saved for it
 
+	// NoteStatistic marks a weight that describes the data, as a batch norm's
+	// running mean does, and so is never trained by its gradient.
+	NoteStatistic Key[bool] = "statistic"
+
 	// A Setting with a schedule has a row for each of Batch.Steps. The host
 	// fills them with Init's first element, scaled by the schedule: a linear
 	// rise over the warm-up, then a fall that reaches the floor at the last update.
@@ -90,6 +94,16 @@ const (
 	// NoteSynthetic on a module says how inputs are made on the device, in
 	// place of all data streams: "zeros", "normal" or "uniform".
 	NoteSynthetic Key[string] = "synthetic"
+	// NoteLossScale on a module is the factor on every gradient, which keeps
+	// small ones from vanishing in float16. With NoteLossScaleGrowth it is only
+	// the first value of a variable, which has the note too: that halves when
+	// gradients overflow, and doubles after so many updates in which none did.
+	NoteLossScale       Key[float64] = "loss_scale"
+	NoteLossScaleGrowth Key[int]     = "loss_scale.growth"
+	// NoteClasses on an input says that it holds numbers from 0 to below this
+	// one, or else NoteIgnored. The host refuses any other.
+	NoteClasses Key[int] = "classes"
+	NoteIgnored Key[int] = "ignored"
 	// NoteFolded on a module names, one to a line, the model's float initializers
 	// that are not weights: scalars, and those that are unused or only decide a shape.
 	NoteFolded Key[string] = "folded"

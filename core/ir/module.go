@@ -65,6 +65,10 @@ const (
 	EntryNamedFromHost = "named_from_host" // loads the variables that the user chose to update between runs
 )
 
+// VarSkippedUpdates names the variable that counts the updates left out because
+// their gradients overflowed; see [NoteLossScaleGrowth].
+const VarSkippedUpdates = "loss_scale.skipped_updates"
+
 // Symbol is what an op can refer to by name: a *Var, a *Stream or a *Func.
 type Symbol interface {
 	fmt.Stringer
