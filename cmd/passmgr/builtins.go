@@ -5,6 +5,8 @@ import (
 	"github.com/passmgr/passmgr/core/backend"
 	"github.com/passmgr/passmgr/core/manager"
 	"github.com/passmgr/passmgr/core/pass"
+	"github.com/passmgr/passmgr/passes/autodiff"
+	"github.com/passmgr/passmgr/passes/optimizer"
 	"github.com/passmgr/passmgr/passes/output"
 	"github.com/passmgr/passmgr/passes/partition"
 	"github.com/passmgr/passmgr/passes/pipeline"
@@ -18,6 +20,8 @@ func builtins() manager.Registry {
 	return manager.Registry{
 		Passes: []*pass.Pass{
 			output.Pass,
+			autodiff.Pass,
+			optimizer.Pass,
 			partition.Pass,
 			pipeline.Pass,
 			programs.Pass,

@@ -17,7 +17,7 @@ func (t *trainer) planValidation() (err error) {
 		return nil
 	}
 	if m.Entry(ir.EntryForward) == nil {
-		return data.Locate(diag.Option("validation", "the program has no forward-only entry point").Hint(`set forward = true in pass "autodiff"`))
+		return data.Locate(diag.Option("validation", "the program has no forward-only entry point").Hint(`set validation = true in pass "autodiff"`))
 	}
 	if t.validation, err = arrays.Open(data.Validation); err != nil {
 		return err

@@ -1,0 +1,247 @@
+package autodiff
+
+import (
+	"slices"
+
+	"github.com/passmgr/passmgr/core/diag"
+	"github.com/passmgr/passmgr/core/ir"
+	"github.com/passmgr/passmgr/core/pass"
+	"github.com/passmgr/passmgr/core/tensor"
+)
+
+const crossEntropy = "cross_entropy"
+
+// A goal is a loss, and where its gradient enters the model.
+type goal struct {
+	loss  *ir.Value // f32[]
+	seeds []seed
+}
+
+// A seed is the derivative of the loss by one value, written by hand: it needs
+// far less memory than differentiating the loss's ops one by one would.
+type seed struct {
+	of       *ir.Value
+	beside   *ir.Op // the op of the loss that it counts as the gradient of
+	gradient func(b *ir.Builder, scale *ir.Value) *ir.Value
+}
+
+// A term is a loss for each position of a prediction.
+type term struct {
+	losses *ir.Value
+	// slope returns the derivative of their sum, times a scalar.
+	slope func(b *ir.Builder, factor *ir.Value) *ir.Value
+}
+
+// addLoss appends the loss's ops to the step.
+func addLoss(u *pass.Unit, b *ir.Builder, o Options) (goal, error) {
+	if o.Output != "" {
+		return graphLoss(b, o.Output)
+	}
+	name := o.Prediction
+	if outputs := outputNames(b.Module); name == "" && len(outputs) == 1 {
+		name = outputs[0]
+	} else if name == "" {
+		return goal{}, diag.Option("prediction", "the model has %d outputs, so name the one that the loss judges", len(outputs)).Hint("they are %q", outputs)
+	}
+	prediction, err := findTensor(b.Module, b.Func, "prediction", name)
+	if err != nil {
+		return goal{}, err
+	}
+	if t := prediction.whole(); !t.DType.IsFloat() || t.Len() == 0 {
+		return goal{}, diag.Option("prediction", "%q is %v, which has no gradient", name, t).Hint("name a tensor of floats, such as the logits")
+	}
+	l := &lossBuilder{Builder: b, Options: o, prediction: prediction}
+	if last := unwidened(prediction.parts[0]).Base().Def.Kind; last == ir.Softmax && *o.Loss == crossEntropy || last == ir.Sigmoid && *o.Loss == "binary_cross_entropy" {
+		u.Warn("%q comes from a %v, which %s applies again; set prediction to the logits before it", name, last, *o.Loss)
+	}
+	if err := l.loadTargets(); err != nil {
+		return goal{}, err
+	}
+	return l.build(), nil
+}
+
+func graphLoss(b *ir.Builder, name string) (goal, error) {
+	found, err := findTensor(b.Module, b.Func, "output", name)
+	if err != nil {
+		return goal{}, err
+	}
+	if t := found.whole(); t.Len() != 1 || !t.DType.IsFloat() {
+		return goal{}, diag.Option("output", "%q is %v, but a loss is one float", name, t).Hint("to judge it against a target, set loss and prediction instead")
+	}
+	v := found.parts[0]
+	loss := follow(b, v.Def).Cast(b.Reshape(v), tensor.F32)
+	return goal{loss, []seed{{v, v.Def, func(b *ir.Builder, scale *ir.Value) *ir.Value {
+		return b.Reshape(b.Cast(scale, v.Type.DType), v.Type.Shape...)
+	}}}}, nil
+}
+
+// lossBuilder adds one of the built-in losses.
+type lossBuilder struct {
+	*ir.Builder
+	Options
+	prediction tensorInParts
+	targets    []*ir.Value // one for each part
+}
+
+// beside makes the builder's ops part of the layer that computes v, with Sources of their own.
+func (l *lossBuilder) beside(v *ir.Value) {
+	follow(l.Builder, v.Def).Origin.Source = 0
+}
+
+// targetType returns the type of the whole target, and its axis that matches the prediction's parts.
+func (l *lossBuilder) targetType() (*ir.Type, int, error) {
+	t, axis := l.prediction.whole(), l.prediction.axis
+	if *l.Loss != crossEntropy {
+		return t, axis, nil
+	}
+	if l.ClassAxis < -t.Rank() || l.ClassAxis >= t.Rank() {
+		return nil, 0, diag.Option("class_axis", "the prediction is %v, which has no axis %d", t, l.ClassAxis)
+	}
+	l.ClassAxis = t.Axis(l.ClassAxis)
+	switch sliced := len(l.prediction.parts) > 1; {
+	case t.Shape[l.ClassAxis] < 2:
+		return nil, 0, diag.Option("loss", "the prediction is %v, and cross_entropy of one class is always 0", t).
+			Hint("use binary_cross_entropy, or set class_axis")
+	case sliced && axis == l.ClassAxis:
+		return nil, 0, diag.Option("class_axis", "axis %d of the prediction is the batch", axis)
+	case axis > l.ClassAxis:
+		axis--
+	}
+	return ir.TypeOf(tensor.I64, slices.Delete(slices.Clone(t.Shape), l.ClassAxis, l.ClassAxis+1)...), axis, nil
+}
+
+func (l *lossBuilder) loadTargets() error {
+	want, axis, err := l.targetType()
+	if err != nil {
+		return err
+	}
+	parts, s := l.prediction.parts, l.Module.Input(l.Target)
+	if s == nil {
+		s = l.Module.AddInput(l.Target, want)
+		s.Parts, s.Axis, s.IPU = len(parts), axis, parts[0].Place.IPU
+		if *l.Loss == crossEntropy {
+			ir.NoteClasses.Set(&s.Notes, l.prediction.whole().Shape[l.ClassAxis])
+			if l.IgnoreIndex != nil {
+				ir.NoteIgnored.Set(&s.Notes, *l.IgnoreIndex)
+			}
+		}
+		for _, part := range parts {
+			l.beside(part)
+			l.targets = append(l.targets, l.Load(s))
+			l.targets[len(l.targets)-1].Name = l.Target
+		}
+		return nil
+	}
+	own := transferred(l.Func, s)
+	if !slices.Equal(s.Type.Shape, want.Shape) || want.DType.IsInt() && !s.Type.DType.IsInt() || len(own.parts) != s.Parts {
+		return diag.Option("target", "the model's own %v cannot be the target, which is %v", s, want).Hint("choose a name that the model does not use")
+	}
+	if l.targets = own.parts; len(own.parts) == len(parts) && (len(parts) == 1 || own.axis == axis) {
+		return nil
+	}
+	l.targets = nil
+	l.beside(parts[0])
+	ir.NoteSlice.Delete(&l.Notes)
+	whole := l.Concat(own.axis, own.parts...)
+	for i, part := range parts {
+		if l.beside(part); len(parts) == 1 {
+			l.targets = append(l.targets, whole)
+		} else {
+			n := want.Shape[axis] / len(parts)
+			l.targets = append(l.targets, l.Slice(whole, axis, i*n, (i+1)*n))
+		}
+	}
+	return nil
+}
+
+// build returns the mean over the positions of all parts. Where targets can be
+// ignored, parts count for as many as they have left.
+func (l *lossBuilder) build() goal {
+	var g goal
+	var sums, counts []*ir.Value
+	var share func(*ir.Builder) *ir.Value // of one position in the mean
+	positions := 0
+	for i, part := range l.prediction.parts {
+		l.beside(part)
+		var t term
+		if *l.Loss == crossEntropy {
+			part = unwidened(part)
+			target, counted := l.maskTargets(l.targets[i])
+			if t = l.crossEntropy(part, target, counted); counted != nil {
+				counts = append(counts, total(l.Builder, l.Cast(counted, tensor.F32)))
+			}
+		} else {
+			t = l.pointwise(part, l.targets[i])
+		}
+		sums, positions = append(sums, total(l.Builder, t.losses)), positions+t.losses.Type.Len()
+		g.seeds = append(g.seeds, seed{part, t.losses.Def, func(b *ir.Builder, scale *ir.Value) *ir.Value {
+			return t.slope(b, b.Mul(scale, share(b)))
+		}})
+	}
+	ir.NoteSlice.Delete(&l.Notes)
+	share = func(b *ir.Builder) *ir.Value { return b.Const(tensor.Scalar(tensor.F32, 1/float64(positions))) }
+	if counts != nil {
+		count := addAll(l.Builder, counts)
+		each := l.Div(l.Scalar(count, 1), l.Apply(ir.Max, count, l.Scalar(count, 1)))
+		share = func(*ir.Builder) *ir.Value { return each }
+	}
+	g.loss = l.Mul(l.Cast(addAll(l.Builder, sums), tensor.F32), share(l.Builder))
+	return g
+}
+
+// maskTargets makes ignored targets 0, and says which are not; nil means all.
+func (l *lossBuilder) maskTargets(target *ir.Value) (valid, counted *ir.Value) {
+	if l.IgnoreIndex == nil {
+		return target, nil
+	}
+	target = l.Cast(target, tensor.I64)
+	counted = l.Apply(ir.Not, l.Apply(ir.Eq, target, l.Scalar(target, float64(*l.IgnoreIndex))))
+	return l.Select(counted, target, l.Scalar(target, 0)), counted
+}
+
+// crossEntropy stays in the logits' type, as they may be the largest tensor in the model.
+func (l *lossBuilder) crossEntropy(logits, target, counted *ir.Value) term {
+	last := logits.Type.Rank() - 1
+	toLast := append(slices.Delete(axesFrom(0, last+1), l.ClassAxis, l.ClassAxis+1), l.ClassAxis)
+	if l.ClassAxis != last {
+		logits = l.Transpose(logits, toLast...)
+	}
+	logP := l.LogSoftmax(logits, last)
+	picked := l.Gather(logP, target, last, last)
+	losses := l.Apply(ir.Neg, widen(l.Builder, picked))
+	if counted != nil {
+		losses = l.Select(counted, losses, l.Scalar(losses, 0))
+	}
+	return term{losses, func(b *ir.Builder, factor *ir.Value) *ir.Value {
+		// The probabilities less one at the target, where expm1 keeps the digits that subtracting would lose.
+		g := b.Scatter(ir.CombineReplace, b.Apply(ir.Exp, logP), target, b.Apply(ir.Expm1, picked), last, last)
+		if g = b.Mul(g, b.Cast(factor, g.Type.DType)); counted != nil {
+			g = b.Select(b.Reshape(counted, g.Type.WithDim(last, 1).Shape...), g, b.Scalar(g, 0))
+		}
+		if l.ClassAxis != last {
+			g = b.Transpose(g, inverse(toLast)...)
+		}
+		return g
+	}}
+}
+
+func (l *lossBuilder) pointwise(prediction, target *ir.Value) term {
+	x := widen(l.Builder, prediction)
+	target = l.Cast(target, x.Type.DType)
+	var losses *ir.Value
+	var slope func(b *ir.Builder) *ir.Value
+	switch *l.Loss {
+	case "mse":
+		miss := l.Sub(x, target)
+		losses, slope = l.Mul(miss, miss), func(b *ir.Builder) *ir.Value { return b.Scale(miss, 2) }
+	case "l1":
+		miss := l.Sub(x, target)
+		losses, slope = l.Apply(ir.Abs, miss), func(b *ir.Builder) *ir.Value { return b.Apply(ir.Sign, miss) }
+	default:
+		softplus := l.Add(l.Apply(ir.Relu, x), l.Apply(ir.Log1p, l.Apply(ir.Exp, l.Apply(ir.Neg, l.Apply(ir.Abs, x)))))
+		losses, slope = l.Sub(softplus, l.Mul(x, target)), func(b *ir.Builder) *ir.Value { return b.Sub(b.Apply(ir.Sigmoid, x), target) }
+	}
+	return term{losses, func(b *ir.Builder, factor *ir.Value) *ir.Value {
+		return b.Cast(b.Mul(slope(b), b.Cast(factor, x.Type.DType)), prediction.Type.DType)
+	}}
+}

@@ -1,0 +1,159 @@
+package autodiff
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/passmgr/passmgr/core/diag"
+	"github.com/passmgr/passmgr/core/ir"
+	"github.com/passmgr/passmgr/core/pass"
+)
+
+// maxUnrolledOps bounds the step, since nested loops can ask for any size.
+const maxUnrolledOps = 1 << 22
+
+// inlineCalls replaces calls, loops and custom ops by their bodies: the
+// backward pass needs the values inside them.
+func inlineCalls(ctx context.Context, u *pass.Unit, step *ir.Func) error {
+	isCall := func(op *ir.Op) bool { return op.Kind.Is(ir.Calls) }
+	loops := 0
+	for slices.ContainsFunc(step.Ops, isCall) {
+		err := u.Module.RewriteFunc(ctx, step, func(b *ir.Builder, op *ir.Op) error {
+			if !isCall(op) {
+				return nil
+			}
+			body, trips, first := op.Callee(), ir.AttrCount.Or(op.Attrs, 1), len(step.Ops)
+			if trips > (maxUnrolledOps-first)/max(len(body.Ops), 1) {
+				return diag.Input("unrolled for its gradient, the step would have more than %d ops", maxUnrolledOps).About(op)
+			}
+			if op.Kind == ir.Repeat {
+				loops++
+				values := slices.Clone(op.Args)
+				for range trips {
+					copy(values, b.Inline(body, values...))
+				}
+				b.Replace(op, values[:len(op.Results)]...)
+			} else {
+				b.Replace(op, b.Inline(body, op.Args...)...)
+			}
+			for _, inner := range step.Ops[first:] {
+				if inner.Notes = op.Notes.And(inner.Notes); inner.Origin.Node == nil {
+					inner.Origin.Node = op.Origin.Node
+				}
+			}
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+	}
+	if loops > 0 {
+		u.Warn("%d loops were unrolled to differentiate them; to keep a loop over slices, put batchserial after optimizer", loops)
+	}
+	return nil
+}
+
+// writtenVars returns the variables that f, which calls nothing, changes.
+func writtenVars(f *ir.Func) map[*ir.Var]bool {
+	written := map[*ir.Var]bool{}
+	for _, op := range f.Ops {
+		if op.Kind == ir.Write || op.Kind == ir.Accumulate {
+			written[op.Var()] = true
+		}
+	}
+	return written
+}
+
+// trainedWeights returns the weights that are to get gradients. One that the
+// step writes, such as a running mean, follows that rule instead.
+func trainedWeights(m *ir.Module, step *ir.Func, frozen []string) (map[*ir.Var]bool, error) {
+	aliases := pass.WeightNames(m)
+	names := strings.Split(ir.NoteFolded.Of(m.Notes), "\n")
+	for _, v := range m.Vars {
+		if names = append(names, aliases[v]...); v.Class == ir.Constant {
+			names = append(names, v.Name)
+		}
+	}
+	isFrozen, err := pass.Match("frozen", frozen, names)
+	if err != nil {
+		return nil, err
+	}
+	trained, written := map[*ir.Var]bool{}, writtenVars(step)
+	for _, v := range m.Vars {
+		if v.Class != ir.Weight || !v.Type.DType.IsFloat() || written[v] || ir.NoteStatistic.Of(v.Notes) ||
+			slices.ContainsFunc(aliases[v], func(name string) bool { return isFrozen[name] }) {
+			continue
+		}
+		if v.Remote || v.Whole != nil {
+			return nil, diag.Input("a weight that is off the chip or sharded cannot be differentiated").About(v).Hint("run this pass before offload")
+		}
+		trained[v] = true
+	}
+	return trained, nil
+}
+
+// A tensorInParts is one of the model's tensors, which batchserial may have cut along an axis.
+type tensorInParts struct {
+	parts []*ir.Value
+	axis  int
+}
+
+func (t tensorInParts) whole() *ir.Type {
+	first := t.parts[0].Type
+	if len(t.parts) == 1 {
+		return first
+	}
+	return first.WithDim(t.axis, first.Dim(t.axis)*len(t.parts))
+}
+
+// findTensor looks a name up among the step's outputs, then its inputs, and then its other values.
+func findTensor(m *ir.Module, step *ir.Func, option, name string) (tensorInParts, error) {
+	for _, s := range []*ir.Stream{m.Output(name), m.Input(name)} {
+		if t := transferred(step, s); s != nil && len(t.parts) == s.Parts {
+			return t, nil
+		}
+	}
+	byName := map[string][]*ir.Value{}
+	for _, op := range step.Ops {
+		for _, v := range op.Results {
+			byName[v.Name] = append(byName[v.Name], v)
+		}
+	}
+	delete(byName, "")
+	found := byName[name]
+	if found == nil {
+		names := slices.Collect(maps.Keys(byName))
+		for _, s := range m.Streams {
+			names = append(names, s.Name)
+		}
+		return tensorInParts{}, diag.Option(option, "the model has no tensor %q", name).Suggest(name, names).
+			Hint("its outputs are %q", outputNames(m))
+	}
+	// A cast or a join takes the name of what it was made from, and comes after it.
+	last := found[len(found)-1]
+	if ir.NoteSlice.In(last.Def.Notes) {
+		return tensorInParts{}, diag.Option(option, "%q exists only in slices", name).Hint("put batchserial after optimizer")
+	}
+	return tensorInParts{parts: []*ir.Value{last}}, nil
+}
+
+// transferred returns what the step stores to, or loads from, s.
+func transferred(step *ir.Func, s *ir.Stream) (t tensorInParts) {
+	for _, op := range step.Ops {
+		if s != nil && op.Stream() == s {
+			t.parts, t.axis = append(t.parts, op.Transfers()[0].Value), s.Axis
+		}
+	}
+	return t
+}
+
+func outputNames(m *ir.Module) (names []string) {
+	for _, s := range m.Streams {
+		if s.Output && s.Purpose == ir.Data {
+			names = append(names, s.Name)
+		}
+	}
+	return names
+}

@@ -1,0 +1,127 @@
+package autodiff
+
+import (
+	"math"
+
+	"github.com/passmgr/passmgr/core/ir"
+)
+
+// sqrtSlope is 0, not infinite, at 0, so that the norm of a vector of zeros does not give NaN.
+func sqrtSlope(t *tape, y, g *ir.Value) *ir.Value {
+	zero := t.equals(y, 0)
+	return t.unless(zero, t.Div(g, t.Select(zero, t.Scalar(y, 1), t.Add(y, y))))
+}
+
+func erfSlope(t *tape, x, g *ir.Value) *ir.Value {
+	return t.Mul(g, t.Scale(t.Apply(ir.Exp, t.neg(t.square(x))), 2/math.SqrtPi))
+}
+
+func geluSlope(t *tape, op *ir.Op, g *ir.Value) *ir.Value {
+	x := t.saved(op.Args[0])
+	if !ir.AttrApproximate.Of(op.Attrs) {
+		below := t.Offset(t.Scale(t.Apply(ir.Erf, t.Scale(x, 1/math.Sqrt2)), 0.5), 0.5)
+		density := t.Scale(t.Apply(ir.Exp, t.Scale(t.square(x), -0.5)), 1/math.Sqrt(2*math.Pi))
+		return t.Mul(g, t.Add(below, t.Mul(x, density)))
+	}
+	// The op is x sigmoid(2u), with u a cubic. It is straight beyond ±10, where a cube would soon overflow float16.
+	const cubic, straight = 0.044715, 10
+	c := 2 * math.Sqrt(2/math.Pi)
+	x = t.Apply(ir.Min, t.Apply(ir.Max, x, t.Scalar(x, -straight)), t.Scalar(x, straight))
+	squared := t.square(x)
+	gate := t.Apply(ir.Sigmoid, t.Mul(x, t.Offset(t.Scale(squared, c*cubic), c)))
+	rise := t.Mul(x, t.Offset(t.Scale(squared, 3*c*cubic), c))
+	return t.Mul(g, t.Mul(gate, t.Offset(t.Mul(rise, t.oneMinus(gate)), 1)))
+}
+
+func addRule(t *tape, op *ir.Op, g *ir.Value) {
+	t.give(op.Args[0], func() *ir.Value { return g })
+	t.give(op.Args[1], func() *ir.Value {
+		if op.Kind == ir.Sub {
+			return t.neg(sumTo(t.Builder, g, op.Args[1].Type.Shape))
+		}
+		return g
+	})
+}
+
+func mulRule(t *tape, op *ir.Op, g *ir.Value) {
+	x, y := op.Args[0], op.Args[1]
+	if x == y {
+		t.give(x, func() *ir.Value { return t.Mul(t.Scale(g, 2), t.saved(x)) })
+		return
+	}
+	t.give(y, func() *ir.Value { return t.Mul(g, t.saved(x)) })
+	t.give(x, func() *ir.Value { return t.Mul(g, t.saved(y)) })
+}
+
+func divRule(t *tape, op *ir.Op, g *ir.Value) {
+	x, y := op.Args[0], op.Args[1]
+	t.give(y, func() *ir.Value {
+		return t.neg(t.Div(sumTo(t.Builder, t.Mul(g, op.Result()), y.Type.Shape), t.saved(y)))
+	})
+	t.give(x, func() *ir.Value { return t.Div(g, t.saved(y)) })
+}
+
+func remRule(t *tape, op *ir.Op, g *ir.Value) {
+	x, y := op.Args[0], op.Args[1]
+	t.give(x, func() *ir.Value { return g })
+	t.give(y, func() *ir.Value {
+		return t.Mul(g, t.Apply(ir.Round, t.Div(t.Sub(op.Result(), t.saved(x)), t.saved(y))))
+	})
+}
+
+// powRule gives 0 where the formulas give 0 times infinity: for a power of 0, and for powers of 0.
+func powRule(t *tape, op *ir.Op, g *ir.Value) {
+	t.give(op.Args[0], func() *ir.Value {
+		x, power := t.saved(op.Args[0]), t.saved(op.Args[1])
+		lower := t.unless(t.equals(power, 0), t.Offset(power, -1))
+		return t.Mul(g, t.Mul(power, t.Apply(ir.Pow, x, lower)))
+	})
+	t.give(op.Args[1], func() *ir.Value {
+		x := t.saved(op.Args[0])
+		return t.Mul(g, t.Mul(op.Result(), t.unless(t.equals(x, 0), t.Apply(ir.Log, x))))
+	})
+}
+
+func atan2Rule(t *tape, op *ir.Op, g *ir.Value) {
+	y, x := t.saved(op.Args[0]), t.saved(op.Args[1])
+	turn := t.Div(g, t.Add(t.square(x), t.square(y)))
+	t.give(op.Args[0], func() *ir.Value { return t.Mul(turn, x) })
+	t.give(op.Args[1], func() *ir.Value { return t.Mul(turn, t.neg(y)) })
+}
+
+// extremeRule splits the gradient of a tie, unless one side is a fixed bound, as in a clip.
+func extremeRule(t *tape, op *ir.Op, g *ir.Value) {
+	x, y := op.Args[0], op.Args[1]
+	if t.active[x.ID] && t.active[y.ID] {
+		g = t.Select(t.Apply(ir.Eq, t.saved(x), t.saved(y)), t.Scale(g, 0.5), g)
+	}
+	for i, arg := range op.Args {
+		t.give(arg, func() *ir.Value {
+			low, high := t.saved(op.Args[1-i]), t.saved(arg)
+			if op.Kind == ir.Min {
+				low, high = high, low
+			}
+			return t.where(t.Apply(ir.Le, low, high), g)
+		})
+	}
+}
+
+func selectRule(t *tape, op *ir.Op, g *ir.Value) {
+	if softmax := guardedSoftmax(op); softmax != nil && t.watchers[softmax.Result()] == nil {
+		t.give(softmax.Args[0], func() *ir.Value { return softmaxSlope(t, softmax, op.Result(), g) })
+		return
+	}
+	t.give(op.Args[1], func() *ir.Value { return t.where(t.saved(op.Args[0]), g) })
+	t.give(op.Args[2], func() *ir.Value { return t.unless(t.saved(op.Args[0]), g) })
+}
+
+// guardedSoftmax returns the softmax whose NaNs op replaces by 0, if that is
+// what it does. Exported attention guards rows that are all masked in this way,
+// and their gradient is 0 only if it is taken from the guarded result.
+func guardedSoftmax(op *ir.Op) *ir.Op {
+	test, y := op.Args[0].Def, op.Args[1]
+	if y.Def.Kind == ir.Softmax && test.Kind == ir.Eq && test.Args[0] == y && test.Args[1] == y && isConst(op.Args[2], 0) && y.Type == op.Result().Type {
+		return y.Def
+	}
+	return nil
+}

@@ -1,0 +1,109 @@
+package autodiff
+
+import (
+	"github.com/passmgr/passmgr/core/ir"
+	"github.com/passmgr/passmgr/core/tensor"
+)
+
+func sliceRule(t *tape, op *ir.Op, g *ir.Value) {
+	axis := ir.AttrAxis.Of(op.Attrs)
+	if step := ir.AttrStep.Or(op.Attrs, 1); step > 1 && g.Type.Shape[axis] > 1 {
+		interior := make([]int, g.Type.Rank())
+		interior[axis] = step - 1
+		g = t.Pad(g, t.Scalar(g, 0), nil, nil, interior)
+	}
+	t.givePiece(op.Args[0], g, axis, ir.AttrLo.Of(op.Attrs))
+}
+
+func concatRule(t *tape, op *ir.Op, g *ir.Value) {
+	axis, lo := ir.AttrAxis.Of(op.Attrs), 0
+	for _, x := range op.Args {
+		hi := lo + x.Type.Shape[axis]
+		t.give(x, func() *ir.Value { return t.Slice(g, axis, lo, hi) })
+		lo = hi
+	}
+}
+
+func padRule(t *tape, op *ir.Op, g *ir.Value) {
+	x, fill := op.Args[0], op.Args[1]
+	before, after, interior := ir.AttrBefore.Of(op.Attrs), ir.AttrAfter.Of(op.Attrs), ir.AttrInterior.Of(op.Attrs)
+	t.give(x, func() *ir.Value {
+		inner := g
+		for axis, length := range g.Type.Shape {
+			if length != x.Type.Shape[axis] {
+				inner = t.SliceStep(inner, axis, before[axis], length-after[axis], interior[axis]+1)
+			}
+		}
+		return inner
+	})
+	t.give(fill, func() *ir.Value {
+		return t.Mul(g, t.Pad(t.Full(x.Type, 0), t.Scalar(g, 1), before, after, interior))
+	})
+}
+
+func dynamicSliceRule(t *tape, op *ir.Op, g *ir.Value) {
+	x, start, axis := op.Args[0], op.Args[1], ir.AttrAxis.Of(op.Attrs)
+	if start.Def.Kind == ir.Const {
+		if lo := int(ir.AttrValues.Of(start.Def.Attrs).Int(0)); lo >= 0 && lo <= x.Type.Shape[axis]-g.Type.Shape[axis] {
+			t.givePiece(x, g, axis, lo)
+			return
+		}
+	}
+	t.give(x, func() *ir.Value { return t.DynamicUpdate(t.Full(x.Type, 0), g, t.saved(start), axis) })
+}
+
+func dynamicUpdateRule(t *tape, op *ir.Op, g *ir.Value) {
+	x, part, start, axis := op.Args[0], op.Args[1], t.saved(op.Args[2]), ir.AttrAxis.Of(op.Attrs)
+	t.give(part, func() *ir.Value { return t.DynamicSlice(g, start, axis, part.Type.Shape[axis]) })
+	t.give(x, func() *ir.Value { return t.DynamicUpdate(g, t.Full(part.Type, 0), start, axis) })
+}
+
+// indexing gathers and scatters where a gather or scatter op does.
+type indexing struct {
+	*tape
+	index       *ir.Value
+	axis, batch int
+}
+
+func (t *tape) indexingOf(op *ir.Op) indexing {
+	return indexing{t, t.saved(op.Args[1]), ir.AttrAxis.Of(op.Attrs), ir.AttrBatch.Of(op.Attrs)}
+}
+
+func (at indexing) gather(x *ir.Value) *ir.Value { return at.Gather(x, at.index, at.axis, at.batch) }
+
+func (at indexing) scatter(combine string, x, updates *ir.Value) *ir.Value {
+	return at.Scatter(combine, x, at.index, updates, at.axis, at.batch)
+}
+
+func gatherSlope(t *tape, op *ir.Op, g *ir.Value) *ir.Value {
+	return t.indexingOf(op).scatter(ir.CombineSum, t.Full(op.Args[0].Type, 0), g)
+}
+
+func scatterRule(t *tape, op *ir.Op, g *ir.Value) {
+	x, updates, at := op.Args[0], op.Args[2], t.indexingOf(op)
+	switch ir.AttrCombine.Of(op.Attrs) {
+	case ir.CombineSum:
+		t.give(updates, func() *ir.Value { return at.gather(g) })
+		t.give(x, func() *ir.Value { return g })
+	case ir.CombineReplace:
+		t.give(updates, func() *ir.Value { // of updates to one place, only the last counts
+			ids := t.Reshape(t.Iota(ir.TypeOf(tensor.U32, updates.Type.Len()), 0), updates.Type.Shape...)
+			winners := at.scatter(ir.CombineReplace, t.Full(x.Type.WithDType(tensor.U32), 0), ids)
+			return t.where(t.Apply(ir.Eq, at.gather(winners), ids), at.gather(g))
+		})
+		t.give(x, func() *ir.Value { return at.scatter(ir.CombineReplace, g, t.Full(updates.Type, 0)) })
+	case ir.CombineProd:
+		a, b := t.factors(t.saved(x)), t.factors(t.saved(updates))
+		all := factors{at.scatter(ir.CombineProd, a.product, b.product), at.scatter(ir.CombineSum, a.zeros, b.zeros)}
+		t.give(updates, func() *ir.Value {
+			return t.Mul(at.gather(g), t.without(factors{at.gather(all.product), at.gather(all.zeros)}, b))
+		})
+		t.give(x, func() *ir.Value { return t.Mul(g, t.without(all, a)) })
+	default: // equal extremes share the gradient
+		y := op.Result()
+		kept, won := t.matches(t.saved(x), y), t.matches(t.saved(updates), at.gather(y))
+		share := t.Div(g, at.scatter(ir.CombineSum, kept, won))
+		t.give(updates, func() *ir.Value { return t.Mul(won, at.gather(share)) })
+		t.give(x, func() *ir.Value { return t.Mul(kept, share) })
+	}
+}

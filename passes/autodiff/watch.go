@@ -1,0 +1,81 @@
+package autodiff
+
+import (
+	"slices"
+
+	"github.com/passmgr/passmgr/core/diag"
+	"github.com/passmgr/passmgr/core/ir"
+)
+
+// A watch is a tensor whose gradient the user wants on the host.
+type watch struct {
+	stream *ir.Stream
+	// The values that make up each of the stream's parts. A weight has one for every read.
+	parts [][]*ir.Value
+	found map[*ir.Value]*ir.Value // their gradients
+}
+
+func (t *tape) watch(names []string) error {
+	m := t.Module
+	for _, name := range names {
+		w, whole, axis := &watch{found: map[*ir.Value]*ir.Value{}}, (*ir.Type)(nil), 0
+		if reads := t.readsOf(m.Var(name)); reads != nil {
+			w.parts, whole = [][]*ir.Value{reads}, reads[0].Type
+		} else {
+			found, err := findTensor(m, t.Func, "gradients", name)
+			if err != nil {
+				return err
+			}
+			for _, part := range found.parts {
+				w.parts = append(w.parts, []*ir.Value{unwidened(part)})
+			}
+			whole, axis = found.whole(), found.axis
+		}
+		switch {
+		case !whole.DType.IsFloat():
+			return diag.Option("gradients", "%q is %v, which has no gradient", name, whole)
+		case m.Output(name+".grad") != nil:
+			return diag.Option("gradients", "there is already an output %q", name+".grad").Hint("list each tensor once")
+		}
+		w.stream = m.AddOutput(name+".grad", whole.WithDType(wideType(whole.DType)))
+		w.stream.Parts, w.stream.Axis, w.stream.IPU = len(w.parts), axis, w.parts[0][0].Place.IPU
+		ir.NoteKeep.Set(&w.stream.Notes, "all")
+		for _, v := range slices.Concat(w.parts...) {
+			t.watchers[v] = append(t.watchers[v], w)
+		}
+		t.watched = append(t.watched, w)
+	}
+	return nil
+}
+
+func (t *tape) readsOf(v *ir.Var) (reads []*ir.Value) {
+	for _, op := range t.forward {
+		if op.Kind == ir.Read && op.Var() == v && op.Row() == nil {
+			reads = append(reads, op.Result())
+		}
+	}
+	return reads
+}
+
+// sendWatched stores the gradients, without the loss scale.
+func (t *tape) sendWatched() {
+	for _, w := range t.watched {
+		for _, values := range w.parts {
+			t.enter(values[0].Def)
+			var terms []*ir.Value
+			for _, v := range values {
+				if g := w.found[v]; g != nil {
+					terms = append(terms, widen(t.Builder, g))
+				}
+			}
+			if terms == nil {
+				terms = append(terms, t.Full(w.stream.Part(), 0))
+			}
+			g := addAll(t.Builder, terms)
+			if ir.NoteLossScale.In(t.Module.Notes) {
+				g = t.Div(g, t.Cast(t.scaleUsed, g.Type.DType))
+			}
+			t.Store(w.stream, t.Cast(g, w.stream.Type.DType))
+		}
+	}
+}

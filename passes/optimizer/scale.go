@@ -1,0 +1,76 @@
+package optimizer
+
+import (
+	"math"
+	"slices"
+
+	"github.com/passmgr/passmgr/core/ir"
+	"github.com/passmgr/passmgr/core/tensor"
+)
+
+const (
+	// clipEps keeps clipping from dividing by 0, and is the value that PyTorch uses.
+	clipEps = 1e-6
+
+	// A dynamic loss scale stays between these. Above the upper one it would not itself fit in float16.
+	leastLossScale, mostLossScale = 1, 1 << 15
+)
+
+// gradientFactor returns the scalar that turns an accumulator into the gradient
+// to apply: it averages, removes the loss scale, and clips.
+func (u *update) gradientFactor() *ir.Value {
+	m := u.Module
+	mean := 1 / float64(m.Batch.Accumulation*m.Batch.Replicas)
+	factor := u.Const(tensor.Scalar(tensor.F32, mean/ir.NoteLossScale.Or(m.Notes, 1)))
+	dynamic := slices.IndexFunc(m.Vars, func(v *ir.Var) bool { return ir.NoteLossScale.In(v.Notes) })
+	if dynamic < 0 && u.ClipNorm == 0 {
+		return factor
+	}
+	norm := u.globalNorm()
+	if dynamic >= 0 {
+		u.sound = u.Apply(ir.Lt, norm, u.Scalar(norm, math.Inf(1)))
+		factor = u.Div(u.Scalar(norm, mean), u.Read(m.Vars[dynamic]))
+		u.adaptLossScale(m.Vars[dynamic])
+	}
+	if u.ClipNorm == 0 {
+		return factor
+	}
+	allowed := u.Div(u.setting("clip_norm", u.ClipNorm), u.Offset(u.Mul(norm, factor), clipEps))
+	return u.Mul(factor, u.Apply(ir.Min, allowed, u.number(allowed, 1)))
+}
+
+// globalNorm returns the L2 norm of all accumulators, summed over the replicas.
+// Each sum goes back into its accumulator: held as values until the norm is
+// known, they would take as much memory again.
+func (u *update) globalNorm() *ir.Value {
+	var total *ir.Value
+	for _, w := range u.weights {
+		u.Origin.Node = w.node
+		g := u.summed(w)
+		if u.Module.Batch.Replicas > 1 {
+			u.Write(w.gradient, g)
+		}
+		if squares := u.Cast(u.sumOfSquares(g), tensor.F32); total == nil {
+			total = squares
+		} else {
+			total = u.Add(squares, total)
+		}
+	}
+	u.Origin.Node, u.reduced = nil, true
+	return u.Apply(ir.Sqrt, total)
+}
+
+// adaptLossScale halves the scale after an overflow, and doubles it after a run of updates without one.
+func (u *update) adaptLossScale(v *ir.Var) {
+	counter := ir.TypeOf(tensor.U32)
+	streak, skipped := u.variable(v.Name+".streak", ir.OptimizerState, counter), u.variable(ir.VarSkippedUpdates, ir.OptimizerState, counter)
+	u.Write(skipped, u.Add(u.Read(skipped), u.Cast(u.Apply(ir.Not, u.sound), tensor.U32)))
+
+	length := u.Offset(u.Read(streak), 1)
+	due := u.Apply(ir.Le, u.Scalar(length, float64(ir.NoteLossScaleGrowth.Of(u.Module.Notes))), length)
+	u.Write(streak, u.Select(u.Apply(ir.And, u.sound, u.Apply(ir.Not, due)), length, u.number(length, 0)))
+
+	scale := u.Read(v)
+	raised := u.Select(due, u.Apply(ir.Min, u.Scale(scale, 2), u.Scalar(scale, mostLossScale)), scale)
+	u.Write(v, u.Select(u.sound, raised, u.Apply(ir.Max, u.Scale(scale, 0.5), u.Scalar(scale, leastLossScale))))
+}
