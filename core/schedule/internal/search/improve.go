@@ -10,6 +10,7 @@ const (
 	shiftReach = 16 // places that shift looks ahead
 	shiftLoad  = 6  // nodes that it carries
 	blockNodes = 16 // the most nodes in a block of the coarse level
+	nudging    = 10 // about the units for each node that one nudge takes
 
 	hopeless   = 3       // a first order this many times as dear as the best is not worth gluing
 	largeNodes = 1 << 15 // from here a level outgrows the processor's caches, and a second core pays
@@ -24,8 +25,10 @@ func (s *state) start() [][]int32 {
 		backward := s.greedy()
 		s.level.mirror()
 		slices.Reverse(backward)
-		orders = s.promising(append(orders, backward, s.greedy()))
 		s.spend(6, s.size())
+		const gluing = 10 // units for each node and order; half of what is left may go on it
+		affordable := (s.allowed - s.used) / (2 * gluing * int64(s.size()))
+		orders = s.promising(append(orders, backward, s.greedy()), int(max(affordable, 1)))
 	}
 
 	given, ours := slices.Clone(s.order), orders
@@ -48,8 +51,8 @@ func (s *state) start() [][]int32 {
 	return orders
 }
 
-// promising drops the orders that are far worse than another, or the same in cost.
-func (l *level) promising(orders [][]int32) [][]int32 {
+// promising drops the orders that are far worse than another, or the same in cost, and keeps no more than most.
+func (l *level) promising(orders [][]int32, most int) [][]int32 {
 	costs := make([]Weight, len(orders))
 	least := int64(1) << 62
 	for i, order := range orders {
@@ -58,8 +61,14 @@ func (l *level) promising(orders [][]int32) [][]int32 {
 	}
 	var kept [][]int32
 	for i, c := range costs {
+		cheaper := 0
+		for _, other := range costs {
+			if other.less(c) {
+				cheaper++
+			}
+		}
 		// Where there are ranks, bytes say little about where an order leads.
-		if slices.Index(costs, c) == i && (l.ranked || least <= 0 || c.Bytes/hopeless <= least) {
+		if cheaper < most && slices.Index(costs, c) == i && (l.ranked || least <= 0 || c.Bytes/hopeless <= least) {
 			kept = append(kept, orders[i])
 		}
 	}
@@ -77,10 +86,11 @@ func (s *state) glueBothWays() {
 
 // improve applies every move until a round gains too little.
 func (s *state) improve() {
-	for round := 0; !s.spent(); round++ {
+	for round, blocksPay := 0, true; s.affords(nudging, s.size()); round++ {
 		gain := s.nudge(round > 0)
-		if !s.spent() {
-			gain = gain.plus(s.nudgeBlocks())
+		if blocksPay && s.affords(nudging, s.size()) {
+			coarse := s.nudgeBlocks()
+			gain, blocksPay = gain.plus(coarse), coarse != Weight{}
 		}
 		if !s.worthwhile(gain) {
 			return
@@ -128,7 +138,7 @@ func (s *state) nudgeBlocks() Weight {
 // contest gives a worse order, but repairing that often ends somewhere better.
 func (s *state) explore() {
 	const generous = 400 // units for each node
-	for failures := 0; failures < 4 && s.allowed-s.used > generous*int64(s.size()) && !s.spent(); {
+	for failures := 0; failures < 4 && s.affords(generous, s.size()); {
 		incumbent, before := slices.Clone(s.order), s.costOf(s.order)
 		if failures%2 == 0 {
 			s.set(s.glue(false))

@@ -38,6 +38,7 @@ type flight struct {
 const (
 	leapSlack    = 8  // a node with no more places to choose from is left to shift
 	leapPatience = 64 // subtrees that one flight may open
+	leapUnit     = 4  // subtrees opened for a unit of work
 	leapBlock    = 8  // positions in a leaf of the tree
 )
 
@@ -163,6 +164,7 @@ func (s *state) bestLanding(i, limit int32) int32 {
 		f.from, f.net = h.position, f.net.minus(h.weight)
 		f.bar = f.bar.plus(h.weight.times(s.time[h.position])).minus(h.weight.times(f.length))
 	}
+	s.used += int64(leapPatience-f.patience) / leapUnit
 	if f.target == i {
 		return i
 	}

@@ -83,7 +83,7 @@ func (s *state) lowerPeaks(problem *Problem, m *meter, starts [][]int32) {
 	// Pooled bytes cannot see the gain in moving a tensor from a full device to an empty one.
 	if devices := m.contenders(p.limit); len(devices) > 1 {
 		for _, device := range devices {
-			if s.spend(8, s.size()); s.spent() {
+			if s.spend(8, s.size()); !s.affords(nudging, s.size()) {
 				break
 			}
 			finest, _ := newLevel(problem.favouring(device))
@@ -141,7 +141,7 @@ func (p *peakSearch) heat(s *state, device int) {
 	p.read(s.order)
 	room := min(mostHeat*ops, 1<<30)
 	patience := 2 + s.effort/300
-	for failures := int64(0); failures < patience && !s.spent(); {
+	for failures := int64(0); failures < patience && s.affords(nudging, s.size()); {
 		amount := min(ops<<min(2*failures, 4), room/2)
 		room -= amount
 		if amount == 0 || !p.warm(s, device, amount) {

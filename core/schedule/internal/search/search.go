@@ -41,6 +41,9 @@ func Run(ctx context.Context, p *Problem) ([]int32, error) {
 	}
 	s := newState(l, identity(l.size()), newBudget(ctx, p))
 	starts := s.start()
+	if l.size() >= largeNodes {
+		s, members = s.renumbered(&members, starts)
+	}
 	s.improve()
 	s.explore()
 
@@ -54,6 +57,27 @@ func Run(ctx context.Context, p *Problem) ([]int32, error) {
 		order = p.Order
 	}
 	return order, ctx.Err()
+}
+
+// renumbered returns the state with its nodes numbered in their present order, so that the moves to
+// come walk memory in sequence. It renumbers the nodes' ops, and other orders in place, to match.
+func (s *state) renumbered(members *rows.Table, others [][]int32) (*state, rows.Table) {
+	n := s.size()
+	nodes, ops := rows.Group(int(n), identity(n), s.order), rows.Make(int(n), members.Size())
+	for _, v := range s.order {
+		for _, op := range members.At(v) {
+			ops.Add(op)
+		}
+		ops.End()
+	}
+	for _, order := range others {
+		for i, v := range order {
+			order[i] = s.position[v]
+		}
+	}
+	fresh := newState(s.contract(&nodes), identity(n), s.budget)
+	fresh.gluer = s.gluer
+	return fresh, ops
 }
 
 // preferOrder makes the given order of ops the cheapest in the last lane, if nothing else uses that lane.
@@ -80,10 +104,20 @@ type budget struct {
 }
 
 func newBudget(ctx context.Context, p *Problem) budget {
-	const fewest = 256 // a small graph is cheap to search well
-	return budget{ctx: ctx, effort: int64(p.Effort), allowed: int64(p.Effort) * int64(max(len(p.Order), fewest))}
+	// A small graph is cheap to search well. In a huge one every unit misses the caches, and takes longer.
+	const fewest, many, hugeDiscount = 256, 1 << 18, 8
+	nodes := max(len(p.Order), fewest)
+	if nodes > many {
+		nodes = many + (nodes-many)/hugeDiscount
+	}
+	return budget{ctx: ctx, effort: int64(p.Effort), allowed: int64(p.Effort) * int64(nodes)}
 }
 
 func (b *budget) spend(units, nodes int32) { b.used += int64(units) * int64(nodes) }
+
+// affords reports whether there is enough left to spend that many units on each of the nodes.
+func (b *budget) affords(units, nodes int32) bool {
+	return b.used+int64(units)*int64(nodes) <= b.allowed && b.ctx.Err() == nil
+}
 
 func (b *budget) spent() bool { return b.used >= b.allowed || b.ctx.Err() != nil }
