@@ -12,9 +12,9 @@ import (
 func (e *Error) Suggest(word string, choices []string) *Error {
 	const mostListed = 20
 	choices = slices.Compact(slices.Sorted(slices.Values(choices)))
-	best, least := "", len(word)/3+2
+	best, least := "", min(len(word)/3+2, 4)
 	for _, choice := range choices {
-		if d := levenshtein.Distance(strings.ToLower(word), strings.ToLower(choice), nil); d < least {
+		if d := distance(strings.ToLower(word), strings.ToLower(choice)); d < least {
 			best, least = choice, d
 		}
 	}
@@ -27,4 +27,15 @@ func (e *Error) Suggest(word string, choices []string) *Error {
 		return e.Hint("use one of %s", strings.Join(choices, ", "))
 	}
 	return e
+}
+
+// distance counts edits, taking two neighbouring letters that are swapped as one.
+func distance(a, b string) int {
+	d := levenshtein.Distance(a, b, nil)
+	for i := 1; d == 2 && i < len(a); i++ {
+		if a[:i-1]+a[i:i+1]+a[i-1:i]+a[i+1:] == b {
+			return 1
+		}
+	}
+	return d
 }
