@@ -24,7 +24,15 @@ func (d dice) oneOf(option string, choices ...string) string {
 }
 
 // training returns the passes that change what a model computes.
-func (d dice) training() []string { return nil }
+func (d dice) training() []string {
+	// Ignoring one target in five leaves the slices with unequal numbers of them.
+	loss := pick(d, `loss = "cross_entropy"`+"\nignore_index = 0", `loss = "cross_entropy"`, `loss = "mse"`)
+	rule := pick(d, `kind = "sgd"`+"\nlr = 0.05\nmomentum = 0.5", `kind = "adamw"`+"\nlr = 0.01\neps = 0.01", `kind = "lamb"`+"\nlr = 0.01\neps = 0.01")
+	return []string{
+		block("autodiff", loss, `prediction = "logits"`, `target = "target"`, fmt.Sprint("validation = ", d.IntN(3) == 0)),
+		block("optimizer", rule, fmt.Sprint("accumulation = ", pick(d, 1, 2, 5)), fmt.Sprint("clip_norm = ", pick(d, 0, 0, 0.1))),
+	}
+}
 
 // transforms returns passes that must not change it, in a legal order.
 func (d dice) transforms() (blocks []string) {

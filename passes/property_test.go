@@ -23,6 +23,8 @@ import (
 	"github.com/passmgr/passmgr/core/session"
 	"github.com/passmgr/passmgr/core/tensor"
 	"github.com/passmgr/passmgr/internal/randomgraph"
+	"github.com/passmgr/passmgr/passes/autodiff"
+	"github.com/passmgr/passmgr/passes/optimizer"
 	"github.com/passmgr/passmgr/passes/partition"
 	"github.com/passmgr/passmgr/passes/pipeline"
 	"github.com/passmgr/passmgr/passes/programs"
@@ -33,12 +35,13 @@ var seeds = flag.Int("seeds", 150, "random models that each property test tries"
 
 var driver = manager.Manager{Registry: manager.Registry{
 	Passes: []*pass.Pass{
-		partition.Pass, pipeline.Pass, programs.Pass, schedule.Pass,
+		autodiff.Pass, optimizer.Pass, partition.Pass, pipeline.Pass, programs.Pass, schedule.Pass,
 	},
 	Backends: []*backend.Backend{model.Backend},
 }}
 
 func TestAnyLegalOrderKeepsInference(t *testing.T) { checkSeeds(t, false) }
+func TestAnyLegalOrderKeepsTraining(t *testing.T)  { checkSeeds(t, true) }
 
 func checkSeeds(t *testing.T, training bool) {
 	for seed := range uint64(*seeds) {
@@ -56,12 +59,12 @@ func check(t *testing.T, seed uint64, training bool) {
 	d := dice{rand.New(rand.NewPCG(seed, 1))}
 	replicas := pick(d, 1, 1, 2)
 	graph := randomgraph.New(seed, randomgraph.Options{Training: training, Replicas: replicas})
-	header := fmt.Sprintf("model { path = \"random.ir\" }\ntarget {\n ipus = %d\n replicas = %d\n io_tiles = %d\n}\nrun { batches_per_step = %d }\n",
-		1+d.IntN(4), replicas, pick(d, 0, 32), pick(d, 1, 2, 3, 7))
-	var meaning []string
+	steps, meaning := pick(d, 1, 2, 3, 7), []string(nil)
 	if training {
-		meaning = d.training()
+		steps, meaning = pick(d, 1, 1, 2), d.training()
 	}
+	header := fmt.Sprintf("model { path = \"random.ir\" }\ntarget {\n ipus = %d\n replicas = %d\n io_tiles = %d\n}\nrun { batches_per_step = %d }\n",
+		1+d.IntN(4), replicas, pick(d, 0, 32), steps)
 	all := d.legalOrder(t, header, slices.Concat(meaning, d.transforms()))
 	t.Log(all)
 

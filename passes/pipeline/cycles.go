@@ -90,7 +90,7 @@ func (c *cycler) emit(b *ir.Builder, w window) {
 }
 
 // Runners nest at most this deep, well inside [ir.MaxCallDepth].
-const runnerNesting = 64
+const runnerNesting = 256
 
 // callStages runs a window's stages. Each cycle of the fill runs the last one's
 // stages and one more, and the flush likewise, so sharing them as functions
