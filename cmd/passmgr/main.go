@@ -36,6 +36,7 @@ func commands() []*cobra.Command {
 		optCommand(),
 		scheduleCommand(),
 		pluginsCommand(),
+		newCommand(),
 		serveCommand(),
 	}
 }
