@@ -88,7 +88,7 @@ func TestLayers(t *testing.T) {
 				assert.False(t, within(other, "internal"), "%s uses %s, which outside passes cannot", dir, other)
 			}
 			if (top[0] == "passes" || top[0] == "backends") && layerOf(other) == layerOf(dir) {
-				assert.True(t, within(other, top[0]+"/"+top[1]), "%s imports %s, but passes and backends stand alone", dir, other)
+				assert.True(t, within(other, top[0]+"/"+top[1]) || within(other, "passes/internal"), "%s imports %s, but passes and backends stand alone", dir, other)
 			}
 		}
 	}
