@@ -40,12 +40,6 @@ func (m *memory) resident(f *ir.Func) []int64 {
 	return bytes
 }
 
-// A buffer is the memory of one value, of its views, and of results computed over it.
-type buffer struct {
-	value *ir.Value
-	users []schedule.Op
-}
-
 // weigh adds f's memory to its graph.
 func (m *memory) weigh(g *schedule.Graph, f *ir.Func) {
 	for ipu, bytes := range m.resident(f) {
@@ -65,93 +59,6 @@ func (m *memory) weigh(g *schedule.Graph, f *ir.Func) {
 		for ipu, bytes := range inside {
 			g.Alloc(max(bytes, 0), ipu, schedule.Op(i))
 		}
-	}
-}
-
-func buffers(f *ir.Func) []buffer {
-	const usual = 3
-	lastReader := lastReaders(f)
-	list, room := make([]buffer, 0, len(f.Ops)), make([]schedule.Op, usual*f.ValueIDs())
-	of := make([]int32, f.ValueIDs()) // 1 + the index of each value's buffer; 0 for what is resident
-	use := func(v *ir.Value, op int) {
-		if n := of[v.ID]; n > 0 {
-			list[n-1].users = append(list[n-1].users, schedule.Op(op))
-		}
-	}
-	for i, op := range f.Ops {
-		for _, v := range op.Args {
-			use(v, i)
-		}
-		switch {
-		case op.Kind == ir.Reshape:
-			of[op.Result().ID] = of[op.Args[0].ID]
-			continue
-		case op.Kind == ir.Read && op.Row() == nil:
-			continue
-		case op.Kind.Is(ir.InPlace):
-			if v := overwritten(op, of, lastReader); v != nil {
-				of[op.Result().ID] = of[v.ID]
-				continue
-			}
-		}
-		for _, v := range op.Results {
-			list, room = append(list, buffer{v, append(room[:0:usual], schedule.Op(i))}), room[usual:]
-			of[v.ID] = int32(len(list))
-		}
-	}
-	for _, v := range f.Results {
-		use(v, len(f.Ops))
-	}
-	return list
-}
-
-// overwritten returns the argument that op can put its result over in every order, or nil.
-func overwritten(op *ir.Op, buffer []int32, lastReader func(*ir.Value) *ir.Op) *ir.Value {
-	result, args := op.Result().Type, op.Args
-	if op.Kind == ir.DynamicUpdate {
-		args = args[:1]
-	}
-	for _, v := range args {
-		if buffer[v.ID] > 0 && v.Type.Size() == result.Size() && slices.Equal(v.Type.Shape, result.Shape) && lastReader(v) == op {
-			return v
-		}
-	}
-	return nil
-}
-
-// lastReaders returns a function that gives the op that is sure to be the last to read a value or
-// its views, since each earlier reader feeds the next, or nil if that depends on the order.
-func lastReaders(f *ir.Func) func(*ir.Value) *ir.Op {
-	last, unsure := make([]*ir.Op, f.ValueIDs()), make([]bool, f.ValueIDs())
-	base := make([]*ir.Value, f.ValueIDs()) // Value.Base takes time in the length of a chain of reshapes
-	for _, v := range f.Params {
-		base[v.ID] = v
-	}
-	for _, op := range f.Ops {
-		if op.Kind == ir.Reshape {
-			base[op.Result().ID] = base[op.Args[0].ID]
-			continue
-		}
-		for _, v := range op.Results {
-			base[v.ID] = v
-		}
-		for _, v := range op.Args {
-			id := base[v.ID].ID
-			if earlier := last[id]; earlier != nil && earlier != op && !unsure[id] {
-				const nearby = 4 // arguments worth a look; ops with more are never in place
-				unsure[id] = !slices.ContainsFunc(op.Args[:min(len(op.Args), nearby)], func(a *ir.Value) bool { return base[a.ID].Def == earlier })
-			}
-			last[id] = op
-		}
-	}
-	for _, v := range f.Results {
-		unsure[base[v.ID].ID] = true
-	}
-	return func(v *ir.Value) *ir.Op {
-		if id := base[v.ID].ID; !unsure[id] {
-			return last[id]
-		}
-		return nil
 	}
 }
 

@@ -3,7 +3,7 @@
 //
 // The hard constraints are a function's dependencies, edges and bins. Its ops' phase, slice and
 // priority notes rank them. Memory is counted for each IPU: variables and parameters are always
-// live, and views and results computed in place take none of their own.
+// live, and views and results computed in place or in a variable take none of their own.
 package order
 
 import (
