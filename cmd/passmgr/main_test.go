@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+	"time"
 
 	"github.com/rogpeppe/go-internal/testscript"
 )
@@ -33,6 +34,15 @@ var scriptCommands = map[string]func(ts *testscript.TestScript, negated bool, ar
 		if exit, ok := err.(interface{ ExitCode() int }); !ok || fmt.Sprint(exit.ExitCode()) != args[0] {
 			ts.Fatalf("got %v, want exit status %s", err, args[0])
 		}
+	},
+	// await FILE waits for a command in the background to write it.
+	"await": func(ts *testscript.TestScript, _ bool, args []string) {
+		for deadline := time.Now().Add(time.Minute); time.Now().Before(deadline); time.Sleep(10 * time.Millisecond) {
+			if _, err := os.Stat(ts.MkAbs(args[0])); err == nil {
+				return
+			}
+		}
+		ts.Fatalf("%s never appeared", args[0])
 	},
 	// copy FOLDER copies what is in it to the working folder.
 	"copy": func(ts *testscript.TestScript, _ bool, args []string) {

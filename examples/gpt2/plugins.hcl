@@ -2,14 +2,17 @@
 # `passmgr plugins NAME` lists a pass's options, and --var NAME=VALUE sets a variable.
 
 variable "ipus" { default = 4 }
-variable "updates" { default = 60 }
+variable "updates" { default = 70 }
 
 model {
   path        = "model.onnx"
   micro_batch = 4
 }
 
-data { path = "train.npz" }
+data {
+  path       = "train.npz"
+  validation = "validation.npz"
+}
 
 target {
   chip = "gc200"
@@ -23,12 +26,15 @@ pass "autodiff" {
   loss       = "cross_entropy"
   prediction = "logits"
   target     = "target"
+  validation = true
 }
 
 pass "optimizer" {
   kind         = "adamw"
   lr           = 0.01
-  accumulation = 8 # micro-batches in each update
+  beta2        = 0.95
+  warmup       = 4
+  accumulation = 16 # micro-batches in each update
 }
 
 # These change where and when things are computed, and not the results.
