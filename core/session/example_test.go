@@ -52,7 +52,12 @@ func Example() {
 	}
 	fmt.Println("6.bias is", must(s.Weights(ctx))["6.bias"])
 	// Output:
-	// x
+	// loss 13.44
+	// loss 5.34
+	// loss 2.04
+	// loss 0.70
+	// loss 0.70
+	// 6.bias is f32[5]
 }
 
 func must[T any](value T, err error) T {
