@@ -33,6 +33,8 @@ func commands() []*cobra.Command {
 		initCommand(),
 		runCommand(),
 		compileCommand(),
+		whyCommand(),
+		diffCommand(),
 		optCommand(),
 		scheduleCommand(),
 		pluginsCommand(),

@@ -43,6 +43,9 @@ type Manager struct {
 	Log hclog.Logger
 	// Progress is told when each piece of work starts.
 	Progress func(doing string, done, total int)
+	// Observe is shown the module as imported, with a step that has no name,
+	// and after each pass. It must neither change the module nor keep it.
+	Observe func(after config.Step, m *ir.Module)
 }
 
 // Compiled is a program that is ready for its backend.

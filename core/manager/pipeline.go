@@ -48,6 +48,7 @@ func configure(module *ir.Module, c *config.Config) {
 // run takes the module through steps[from:to].
 func (p *pipeline) run(ctx context.Context, from, to int) error {
 	if len(p.records) == 0 {
+		p.observe(config.Step{})
 		if err := p.dump(0, "import"); err != nil {
 			return err
 		}
@@ -84,6 +85,7 @@ func (p *pipeline) runChecked(ctx context.Context, i int) error {
 	for _, warning := range record.Warnings {
 		p.warn("pass %q: %s", s.Name, warning)
 	}
+	p.observe(s.Step)
 	if err := p.dump(i+1, s.Name); err != nil {
 		return err
 	}
@@ -93,6 +95,12 @@ func (p *pipeline) runChecked(ctx context.Context, i int) error {
 	}
 	p.progress("verify "+s.Name, i, len(p.steps)+1)
 	return guard.Run(ctx, func() error { return p.verifier.compare(ctx, before, p.module) })
+}
+
+func (p *pipeline) observe(after config.Step) {
+	if p.Observe != nil {
+		p.Observe(after, p.module)
+	}
 }
 
 // apply runs one pass, and checks and tidies what it leaves.

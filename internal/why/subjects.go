@@ -1,0 +1,248 @@
+package why
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/passmgr/passmgr/core/ir"
+	"github.com/passmgr/passmgr/core/report"
+	"github.com/passmgr/passmgr/core/target"
+)
+
+// A subject is something with a name, which can be looked for in any module.
+type subject interface {
+	fmt.Stringer
+	// describe returns nil if m does not have it.
+	describe(m *ir.Module, t target.Target) facts
+}
+
+// variable is a weight, or state that a pass adds.
+type variable string
+
+func (name variable) String() string { return fmt.Sprintf("variable %q", string(name)) }
+
+func (name variable) describe(m *ir.Module, t target.Target) facts {
+	v := m.Var(string(name))
+	if v == nil {
+		return nil
+	}
+	f := facts{typed: fmt.Sprintf("%s %s", v.Class, sized(v.Type)), placed: home(v), lives: "always on the chip"}
+	if v.Whole != nil {
+		f[typed] += fmt.Sprintf(", which is one replica's shard of %v", v.Whole)
+	}
+	if v.Remote {
+		loaded := map[*ir.Value]bool{}
+		for op := range ops(m) {
+			for _, transfer := range op.Transfers() {
+				loaded[transfer.Value] = loaded[transfer.Value] || transfer.Symbol == v && !transfer.Store
+			}
+		}
+		f[lives] = "on the chip only while it is loaded\n" + longestLife(m, t, func(v *ir.Value) bool { return loaded[v] })
+	}
+	owned := map[string]bool{v.Name: true}
+	f[trained], f[optimized] = stateOf(m, owned, ir.Accumulator), stateOf(m, owned, ir.OptimizerState)
+	return f
+}
+
+// tensor is a value of the model, with its clones and slices.
+type tensor string
+
+func (name tensor) String() string { return fmt.Sprintf("tensor %q", string(name)) }
+
+func (name tensor) describe(m *ir.Module, t target.Target) facts {
+	is := func(v *ir.Value) bool { return v != nil && (v.Name == string(name) || v.Base().Name == string(name)) }
+	var makers []*ir.Op
+	var types, copies, stashes, remote set
+	f := facts{}
+	for op := range ops(m) {
+		if op.Kind == ir.Copy {
+			for i, from := range op.Args {
+				if is(from) {
+					copies.add(op.Results[i].Place.String())
+				}
+			}
+			continue
+		}
+		// Reading a stash, or being returned by a call, only hands the tensor on.
+		handsOn := op.Kind.Is(ir.Calls) || op.Var() != nil || op.Kind == ir.Exchange
+		if i := slices.IndexFunc(op.Results, func(v *ir.Value) bool { return v.Name == string(name) }); i >= 0 && !handsOn {
+			if makers = append(makers, op); !isBackward(op) {
+				types.add(sized(op.Results[i].Type))
+			}
+		}
+		if isBackward(op) && slices.ContainsFunc(op.Args, is) && f[backward] == "" {
+			f[backward] = "needs it, so it is kept"
+		}
+		if v := op.Var(); v != nil && v.Class == ir.Stash && len(op.Args) > 0 && is(op.Args[0]) {
+			stashes.add(fmt.Sprintf("it waits for its later stage in %q, %s, on %s", v.Name, sized(v.Type), home(v)))
+		}
+		for _, transfer := range op.Transfers() {
+			if v, ok := transfer.Symbol.(*ir.Var); ok && transfer.Store && is(transfer.Value) {
+				remote.add(fmt.Sprintf("stored in %q", v.Name))
+			}
+		}
+	}
+	if len(makers) == 0 {
+		return nil
+	}
+	describeOps(f, makers)
+	if slices.ContainsFunc(makers, isRecomputed) {
+		f[backward] = "computes it again, so it is not kept"
+	}
+	f[typed], f[copied], f[stashed], f[offloaded] = types.String(), copies.String(), stashes.String(), remote.String()
+	f[lives] = longestLife(m, t, is)
+	return f
+}
+
+// part is a layer or node of the model.
+type part struct {
+	name   string
+	isNode bool
+}
+
+func (p part) String() string {
+	if p.isNode {
+		return fmt.Sprintf("node %q", p.name)
+	}
+	return fmt.Sprintf("layer %q", p.name)
+}
+
+func (p part) has(op *ir.Op) bool {
+	if op == nil || op.Origin.Node == nil {
+		return false
+	}
+	if p.isNode {
+		return op.Origin.Node.Name == p.name
+	}
+	rest, ok := strings.CutPrefix(op.Layer(), p.name)
+	return ok && (rest == "" || rest[0] == '.')
+}
+
+func (p part) describe(m *ir.Module, t target.Target) facts {
+	var work []*ir.Op
+	var weights, stashes []*ir.Var
+	var dtypes set
+	owners, seen := map[string]bool{}, map[*ir.Var]bool{nil: true}
+	note := func(v *ir.Var) {
+		if seen[v] {
+			return
+		}
+		if seen[v] = true; v.Class == ir.Weight {
+			weights, owners[v.Name] = append(weights, v), true
+		} else if v.Class == ir.Stash {
+			stashes = append(stashes, v)
+		}
+	}
+	for _, f := range m.Funcs {
+		for _, op := range f.Ops {
+			if len(op.Args) > 0 && p.has(op.Args[0].Def) && op.Var() != nil && op.Var().Class == ir.Stash {
+				note(op.Var())
+			}
+			if !p.has(op) || !op.Kind.Is(ir.Pure) || len(op.Args) == 0 || f.Role == ir.RoleUpdate {
+				continue
+			}
+			if work = append(work, op); op.Result().Type.DType.IsFloat() && !isBackward(op) {
+				dtypes.add(op.Result().Type.DType.String())
+			}
+			for _, arg := range op.Args {
+				note(source(arg, ir.Weight))
+			}
+		}
+	}
+	if len(work) == 0 {
+		return nil
+	}
+	f := facts{typed: dtypes.String(), weighted: total(weights), stashed: total(stashes)}
+	describeOps(f, work)
+	f[trained], f[optimized] = stateOf(m, owners, ir.Accumulator), stateOf(m, owners, ir.OptimizerState)
+	if slices.ContainsFunc(work, isRecomputed) {
+		f[backward] = "computes its activations again"
+	} else if slices.ContainsFunc(work, isBackward) {
+		f[backward] = "uses activations that are kept"
+	}
+	if life := longestLife(m, t, func(v *ir.Value) bool { return p.has(v.Def) && v.Def.Kind.Is(ir.Pure) }); life != "" {
+		f[lives] = "of its activations, the one that holds most memory for longest is\n" + life
+	}
+	return f
+}
+
+// source returns the variable of that class which v is read or loaded from, or nil.
+func source(v *ir.Value, class ir.Class) *ir.Var {
+	def := v.Base().Def
+	if def == nil {
+		return nil
+	}
+	symbol := ir.Symbol(def.Var())
+	for _, transfer := range def.Transfers() {
+		if transfer.Value == v.Base() {
+			symbol = transfer.Symbol
+		}
+	}
+	if from, _ := symbol.(*ir.Var); from != nil && from.Class == class {
+		return from
+	}
+	return nil
+}
+
+// describeOps adds what the ops' places and notes say.
+func describeOps(f facts, work []*ir.Op) {
+	var places, stages, phases set
+	slice := map[int]bool{}
+	for _, op := range work {
+		places.add(op.Place().String())
+		if n, ok := ir.NoteStage.Get(op.Notes); ok {
+			stages.add(numbered(n, op))
+		}
+		if n, ok := ir.NotePhase.Get(op.Notes); ok {
+			phases.add(numbered(n, op))
+		}
+		if n, ok := ir.NoteSlice.Get(op.Notes); ok {
+			slice[n] = true
+		}
+	}
+	f[placed], f[staged], f[phased] = places.String(), stages.String(), phases.String()
+	if len(slice) > 1 {
+		f[sliced] = fmt.Sprintf("%d, one after another", len(slice))
+	}
+}
+
+func numbered(n int, op *ir.Op) string {
+	if isBackward(op) {
+		return fmt.Sprintf("%d on the way back", n)
+	}
+	return fmt.Sprint(n)
+}
+
+func isBackward(op *ir.Op) bool   { return ir.NoteBackward.Of(op.Notes) }
+func isRecomputed(op *ir.Op) bool { return ir.NoteRecomputed.Of(op.Notes) }
+
+func sized(t *ir.Type) string { return fmt.Sprintf("%v (%s)", t, report.Bytes(int64(t.Size()))) }
+
+func home(v *ir.Var) string {
+	if v.Remote {
+		return fmt.Sprintf("the remote memory of IPU %d", v.Place.IPU)
+	}
+	return v.Place.String()
+}
+
+// stateOf sums up the variables of a class that belong to the named weights.
+func stateOf(m *ir.Module, owners map[string]bool, class ir.Class) string {
+	return total(slices.DeleteFunc(slices.Clone(m.Vars), func(v *ir.Var) bool {
+		return v.Class != class || !owners[ir.NoteOwner.Of(v.Notes)]
+	}))
+}
+
+// total says how much memory the variables take, and where.
+func total(vars []*ir.Var) string {
+	var homes, sums set
+	bytes := map[string]int64{}
+	for _, v := range vars {
+		homes.add(home(v))
+		bytes[home(v)] += int64(v.Type.Size())
+	}
+	for _, where := range homes.sorted() {
+		sums.add(report.Bytes(bytes[where]) + " on " + where)
+	}
+	return sums.String()
+}

@@ -1,0 +1,125 @@
+// Package why traces what became of one tensor or layer.
+//
+// Passes do not record their decisions. Instead the subject is described after
+// each of them, and whichever last changed a fact is the one that decided it.
+// That holds for plugins as much as for the built-in passes.
+package why
+
+import (
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"text/tabwriter"
+
+	"github.com/passmgr/passmgr/core/config"
+	"github.com/passmgr/passmgr/core/ir"
+)
+
+// An aspect is one thing that there is to know about a subject.
+type aspect struct {
+	name    string
+	options []string // that usually decide it, likeliest first
+}
+
+// The aspects, in the order of an answer.
+var (
+	typed      = &aspect{"type", []string{"except", "to", "factor"}}
+	placed     = &aspect{"place", []string{"split_before", "ipus", "tensors"}}
+	staged     = &aspect{"stage", []string{"split_before"}}
+	phased     = &aspect{"phase", []string{"phases"}}
+	sliced     = &aspect{"slices", []string{"factor"}}
+	copied     = &aspect{"copied to", []string{"split_before"}}
+	weighted   = &aspect{"weights", []string{"tensors", "to"}}
+	trained    = &aspect{"gradient", []string{"frozen", "split_before"}}
+	optimized  = &aspect{"optimizer state", []string{"tensors", "kind", "split_before"}}
+	backward   = &aspect{"backward pass", []string{"checkpoints", "mode"}}
+	stashed    = &aspect{"stash", []string{"stash"}}
+	offloaded  = &aspect{"off the chip", []string{"tensors", "stash"}}
+	lives      = &aspect{"lifetime", nil}
+	afterwards = &aspect{"afterwards", nil}
+
+	aspects = []*aspect{typed, placed, staged, phased, sliced, copied, weighted, trained, optimized, backward, stashed, offloaded, lives, afterwards}
+)
+
+// facts describe a subject in one module.
+type facts map[*aspect]string
+
+// A decision is a fact, and the pass that made it so.
+type decision struct {
+	fact string
+	by   config.Step
+}
+
+// Inquiry follows one name through a compilation.
+type Inquiry struct {
+	name   string
+	config *config.Config
+
+	subject   subject // nil until a module has the name
+	unknown   error   // why the imported model does not
+	decisions map[*aspect]decision
+}
+
+// Ask starts an inquiry about a name in the model of c.
+func Ask(name string, c *config.Config) *Inquiry {
+	return &Inquiry{name: name, config: c, decisions: map[*aspect]decision{}}
+}
+
+// Observe is for the manager's field of that name.
+func (q *Inquiry) Observe(after config.Step, m *ir.Module) {
+	if q.subject == nil && q.unknown == nil {
+		q.subject, q.unknown = find(q.name, m)
+	} else if q.subject == nil { // a pass may make it, as with an optimizer's state
+		q.subject = findExactly(q.name, m)
+	}
+	if q.subject == nil {
+		return
+	}
+	now := q.subject.describe(m, q.config.Target)
+	if now == nil {
+		if _, told := q.decisions[afterwards]; !told {
+			q.decisions[afterwards] = decision{"it has no ops of its own: they were removed, or are in a function that like layers share", after}
+		}
+		return
+	}
+	delete(q.decisions, afterwards)
+	for a, fact := range now {
+		if fact != "" && fact != q.decisions[a].fact {
+			q.decisions[a] = decision{fact, after}
+		}
+	}
+}
+
+// Answer writes each fact and what decided it, or reports that the name is unknown.
+func (q *Inquiry) Answer(w io.Writer) error {
+	if q.subject == nil {
+		return q.unknown
+	}
+	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	fmt.Fprintf(table, "%v\n", q.subject)
+	for _, a := range aspects {
+		if d, ok := q.decisions[a]; ok {
+			fact := strings.ReplaceAll(d.fact, "\n", "\n  \t")
+			fmt.Fprintf(table, "  %s\t%s\n  \t  <- %s\n", a.name, fact, q.cause(a, d.by))
+		}
+	}
+	return table.Flush()
+}
+
+// cause names a pass with its line, or that of the option that bears on the aspect.
+func (q *Inquiry) cause(a *aspect, by config.Step) string {
+	switch {
+	case by.Name == "" && a == placed:
+		return "the default: no pass moves it"
+	case by.Name == "":
+		return "the model, " + q.config.Model.Path
+	case by.Pos.File == "":
+		return fmt.Sprintf("pass %q, which always runs", by.Name)
+	}
+	if i := slices.IndexFunc(a.options, func(name string) bool { return by.Options[name] != nil }); i >= 0 {
+		pos := by.OptionPos(a.options[i])
+		return fmt.Sprintf("pass %q, option %s, at %s:%d", by.Name, a.options[i], pos.File, pos.Line)
+	}
+	return fmt.Sprintf("pass %q at %s:%d", by.Name, by.Pos.File, by.Pos.Line)
+}
