@@ -6,6 +6,7 @@ import (
 	"github.com/passmgr/passmgr/core/manager"
 	"github.com/passmgr/passmgr/core/pass"
 	"github.com/passmgr/passmgr/passes/autodiff"
+	"github.com/passmgr/passmgr/passes/batchserial"
 	"github.com/passmgr/passmgr/passes/optimizer"
 	"github.com/passmgr/passmgr/passes/output"
 	"github.com/passmgr/passmgr/passes/partition"
@@ -23,6 +24,7 @@ func builtins() manager.Registry {
 			autodiff.Pass,
 			optimizer.Pass,
 			partition.Pass,
+			batchserial.Pass,
 			pipeline.Pass,
 			programs.Pass,
 			schedule.Pass,

@@ -1,0 +1,247 @@
+// Package batchserial computes each micro-batch as several slices, one after
+// another, so that only one slice's activations are in memory at a time.
+//
+// It works in four steps. trace.go finds the batch in every tensor, and the ops
+// that can run on a slice. sections.go groups those into sections, between
+// which the whole batch has to be at hand. emit.go and loop.go write the slices
+// out. match.go and arrange.go then make all slices run one sequence; they go
+// by the slice notes alone, and so serve slices that other passes made too.
+package batchserial
+
+import (
+	"context"
+	"slices"
+
+	"github.com/passmgr/passmgr/core/diag"
+	"github.com/passmgr/passmgr/core/ir"
+	"github.com/passmgr/passmgr/core/order"
+	"github.com/passmgr/passmgr/core/pass"
+	"github.com/passmgr/passmgr/core/schedule"
+	"github.com/passmgr/passmgr/passes/internal/iotiles"
+)
+
+// Options are the settings of the pass.
+type Options struct {
+	Factor   int    `opt:"factor" min:"1" doc:"slices of each micro-batch; with 1 the pass only orders the slices that are there already"`
+	Method   string `opt:"method" enum:"unroll_static,unroll_dynamic,loop" doc:"a copy of the ops for each slice, cut at fixed offsets or by an index; or a loop over one copy"`
+	Schedule string `opt:"schedule" enum:"scheduler,isomorphic,overlap_on_io,overlap_on_compute" doc:"leave the order to the scheduler, run one sequence in every slice, or also overlap a slice's transfers with its neighbours"`
+
+	ConcatIPUs   bool `opt:"concat_ipus" doc:"join slices before a copy to another IPU, so that there is one copy"`
+	ConcatPhases bool `opt:"concat_phases" doc:"join slices that stay on the chip from one execution phase to another"`
+	ConcatStages bool `opt:"concat_stages" doc:"join slices that pass from one pipeline stage to another"`
+}
+
+const name = "batchserial"
+
+// The methods and the schedules.
+const (
+	unrollStatic  = "unroll_static"
+	unrollDynamic = "unroll_dynamic"
+	loop          = "loop"
+
+	byScheduler      = "scheduler"
+	isomorphic       = "isomorphic"
+	overlapOnIO      = "overlap_on_io"
+	overlapOnCompute = "overlap_on_compute"
+)
+
+func (o Options) overlaps() bool { return o.Schedule == overlapOnIO || o.Schedule == overlapOnCompute }
+
+// noteFactor on a module says that this pass has sliced it.
+const noteFactor ir.Key[int] = "batchserial.factor"
+
+// Pass slices the step along the batch.
+var Pass = pass.New(pass.Spec[Options]{
+	Name: name,
+	Doc: `compute each micro-batch in slices, to hold fewer activations
+
+Host and remote transfers are sliced too, and each slice's weight gradient goes
+straight into its accumulator. An op that mixes samples stays whole. List the
+pass again, without a factor, to order slices that later passes have added to.`,
+	Defaults: Options{Factor: 1, Method: unrollDynamic, Schedule: isomorphic, ConcatIPUs: true, ConcatPhases: true, ConcatStages: true},
+	Before: []pass.Rule{
+		{Pass: "pipeline", Why: "it slices the step before that is taken apart into stages"},
+		{Pass: "outline", Why: "it does not slice inside functions"},
+		{Pass: "programs", Why: "it slices the step before that is wrapped in loops"},
+	},
+	Run: run,
+})
+
+func run(ctx context.Context, u *pass.Unit, o Options) error {
+	m := u.Module
+	var funcs []*ir.Func
+	for _, role := range []ir.Role{ir.RoleStep, ir.RoleForward} {
+		if f := m.Fragment(role); f != nil {
+			funcs = append(funcs, f)
+		}
+	}
+	if err := check(u, o, funcs); err != nil {
+		return err
+	}
+	fresh := o.Factor > 1 && slicesOf(m, funcs) == 1
+	if fresh {
+		if err := serialize(ctx, u, o, funcs); err != nil {
+			return err
+		}
+		noteFactor.Set(&m.Notes, o.Factor)
+	} else if slicesOf(m, funcs) == 1 {
+		u.Remark("with a factor of 1 there is nothing to do")
+	}
+	if later, ok := firstLater(u, "partition", "offload"); ok && o.Schedule != byScheduler {
+		u.Remark("the order within slices is left open, since %s may need to change it; list batchserial again after %[1]s to fix it", later)
+		return nil
+	}
+	for _, f := range funcs {
+		if err := arrange(ctx, u, f, o, fresh); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func firstLater(u *pass.Unit, names ...string) (string, bool) {
+	for _, name := range names {
+		if _, ok := u.Later(name); ok {
+			return name, true
+		}
+	}
+	return "", false
+}
+
+// check refuses settings that cannot work.
+func check(u *pass.Unit, o Options, funcs []*ir.Func) error {
+	m := u.Module
+	if m.Fragment(ir.RoleStep) == nil || len(m.Entries) > 0 || m.Batch.PerCall > 1 {
+		return diag.Input("the module has no step that handles one micro-batch").Hint("run this pass before pipeline and programs")
+	}
+	if o.overlaps() {
+		if err := iotiles.Require(u.Target, "schedule", o.Schedule, `"isomorphic" or "scheduler"`); err != nil {
+			return err
+		}
+	}
+	if o.Factor == 1 {
+		return nil
+	}
+	if n := slicesOf(m, funcs); n > 1 {
+		if n == o.Factor {
+			return nil
+		}
+		return diag.Option("factor", "the step is in %d slices already", n).Hint("use %d, or leave the factor out to order those slices", n)
+	}
+	_, unrolledLater := u.Later("autodiff")
+	if later, ok := firstLater(u, "partition", "recompute"); ok && o.Method == loop && !unrolledLater {
+		return diag.Option("method", "%s comes later, and cannot see inside a loop", later).
+			Hint("move this pass below %s, or use %q or %q", later, unrollDynamic, unrollStatic)
+	}
+	n, input := batchSize(m)
+	if input == nil {
+		return diag.Option("factor", "the model has no input with a batch axis to slice").Hint("use 1, or leave the pass out")
+	}
+	if n%o.Factor != 0 {
+		return diag.Option("factor", "%d does not divide the batch size %d", o.Factor, n).About(input).Hint("use one of %v", divisors(n))
+	}
+	return nil
+}
+
+// batchSize returns the samples in a micro-batch, and the first input that holds them.
+func batchSize(m *ir.Module) (int, *ir.Stream) {
+	for _, s := range m.Streams {
+		if !s.Output && s.Purpose == ir.Data && s.Type.Rank() > 0 && s.Type.Len() > 0 && (m.Batch.Micro == 0 || m.Batch.Micro == s.Type.Dim(0)) {
+			return s.Type.Dim(0), s
+		}
+	}
+	return 0, nil
+}
+
+func divisors(n int) []int {
+	var list []int
+	for d := 1; d*d <= n; d++ {
+		if n%d == 0 {
+			list = append(list, d, n/d)
+		}
+	}
+	slices.Sort(list)
+	return slices.Compact(list)
+}
+
+// slicesOf returns the number of slices that the step has already, which is 1 if it is whole.
+func slicesOf(m *ir.Module, funcs []*ir.Func) int {
+	return max(noteFactor.Or(m.Notes, 1), len(sliceNumbers(funcs[0])))
+}
+
+// serialize slices the functions, which share the module's streams.
+func serialize(ctx context.Context, u *pass.Unit, o Options, funcs []*ir.Func) error {
+	if o.Method == loop { // a loop hands on nothing but whole tensors
+		o.ConcatIPUs, o.ConcatPhases, o.ConcatStages = true, true, true
+	}
+	s := newSlicer(u, o, funcs)
+	for i, f := range funcs {
+		if o.overlaps() {
+			if err := s.streamThroughIOTiles(ctx, f); err != nil {
+				return err
+			}
+		}
+		// Every slice inherits this order, so it is found once, on the small graph.
+		if _, err := order.Func(ctx, u.Module, f, schedule.Options{}); err != nil {
+			return err
+		}
+		f.Renumber()
+		p := s.trace(f)
+		sections := p.sections()
+		if i == 0 {
+			p.report(u, sections)
+		}
+		s.cutSymbols(p)
+		if err := p.emit(ctx, sections); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// streamThroughIOTiles moves the host transfers that fit onto IO tiles, where they can overlap.
+func (s *slicer) streamThroughIOTiles(ctx context.Context, f *ir.Func) error {
+	if ir.NoteSynthetic.In(s.m.Notes) {
+		return nil
+	}
+	used := map[int]int{} // by IPU
+	for _, op := range f.Ops {
+		if t := op.Transfers(); len(t) == 1 && t[0].Place.IO && op.Stream() != nil {
+			used[t[0].Place.IPU] += t[0].Size() / s.Factor
+		}
+	}
+	var ties []ir.Edge
+	err := s.m.RewriteFunc(ctx, f, func(b *ir.Builder, op *ir.Op) error {
+		if stream := op.Stream(); s.cuttable[stream] && !op.Place().IO && stream.Parts == 1 {
+			if bytes := used[stream.IPU] + stream.Type.Size()/s.Factor; bytes <= s.ioRoom {
+				used[stream.IPU] = bytes
+				ties = append(ties, iotiles.Route(b, op))
+			}
+		}
+		return nil
+	})
+	f.Edges = append(f.Edges, ties...)
+	return err
+}
+
+func (p *plan) report(u *pass.Unit, sections []section) {
+	sliced, count := 0, 0
+	for _, s := range sections {
+		if sliced += len(s.sliced); len(s.sliced) > 0 {
+			count++
+		}
+	}
+	u.Stat("slices", p.Factor)
+	u.Stat("sections", count)
+	u.Stat("sliced_ops", sliced)
+	const mostListed = 5
+	for _, op := range p.mixing[:min(len(p.mixing), mostListed)] {
+		u.Remark("%v stays whole: it cannot be computed a slice at a time", op)
+	}
+	if more := len(p.mixing) - mostListed; more > 0 {
+		u.Remark("so do %d more ops", more)
+	}
+	if sliced == 0 {
+		u.Warn("no op can be computed a slice at a time, so nothing was sliced")
+	}
+}

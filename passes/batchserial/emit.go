@@ -1,0 +1,140 @@
+package batchserial
+
+import (
+	"context"
+	"slices"
+
+	"github.com/passmgr/passmgr/core/ir"
+)
+
+// An emitter writes a function anew, a section at a time. Its tables go by the old ids.
+type emitter struct {
+	*plan
+	b       *ir.Builder // for ops outside the slices
+	section []int       // by op
+
+	wholes []*ir.Value   // by value: all of it, if anything needs that
+	stacks []*ir.Value   // by value: every slice's term or copy, for a later loop
+	parts  [][]*ir.Value // by slice and value
+	clones [][]*ir.Op    // by slice and op; a loop has one slice
+	loops  map[int]span  // by section
+}
+
+// A span is the first and last op that stand for something.
+type span struct{ first, last *ir.Op }
+
+func (p *plan) emit(ctx context.Context, sections []section) error {
+	f := p.f
+	e := &emitter{
+		plan: p, b: ir.NewBuilder(p.m, f), section: make([]int, f.OpIDs()),
+		wholes: make([]*ir.Value, f.ValueIDs()), stacks: make([]*ir.Value, f.ValueIDs()), loops: map[int]span{},
+	}
+	copies := p.Factor
+	if p.Method == loop {
+		copies = 1
+	}
+	for range copies {
+		e.parts, e.clones = append(e.parts, make([]*ir.Value, f.ValueIDs())), append(e.clones, make([]*ir.Op, f.OpIDs()))
+	}
+	for i, s := range sections {
+		for _, op := range slices.Concat(s.whole, s.sliced) {
+			e.section[op.ID] = i
+		}
+	}
+	edges := f.Edges
+	f.Ops, f.Edges = nil, nil
+	for i, s := range sections {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		for _, op := range s.whole {
+			e.retain(op)
+		}
+		if len(s.sliced) > 0 && p.Method == loop {
+			e.loop(i, s.sliced, edges)
+		} else if len(s.sliced) > 0 {
+			e.unroll(s.sliced)
+		}
+	}
+	for _, edge := range edges {
+		e.moveEdge(edge)
+	}
+	f.Prune()
+	return nil
+}
+
+func (e *emitter) retain(op *ir.Op) {
+	for i, v := range op.Args {
+		op.Args[i] = e.wholes[v.ID]
+	}
+	for _, v := range op.Results {
+		e.wholes[v.ID] = v
+	}
+	e.f.Ops = append(e.f.Ops, op)
+}
+
+// passes reports whether op takes its i-th argument straight from the slice that made it.
+func (e *emitter) passes(op *ir.Op, i int) bool {
+	return e.direct(op, i) && (e.Method != loop || e.section[op.ID] == e.section[op.Args[i].Def.ID])
+}
+
+// moveEdge gives an edge to the ops that stand for its ends.
+func (e *emitter) moveEdge(edge ir.Edge) {
+	from, to := edge.From, edge.To
+	together := e.section[from.ID] == e.section[to.ID]
+	if edge.Kind == ir.Link && (e.sliced(from) || e.sliced(to) || !together) {
+		edge.Kind = ir.Tie
+	}
+	if e.sliced(from) && e.sliced(to) && e.Method != loop {
+		for _, clones := range e.clones {
+			edge.From, edge.To = clones[from.ID], clones[to.ID]
+			e.f.Edges = append(e.f.Edges, edge)
+		}
+	} else if !e.sliced(from) || !e.sliced(to) || !together { // otherwise a loop's body has it
+		edge.From, edge.To = e.standIn(from).last, e.standIn(to).first
+		e.f.Edges = append(e.f.Edges, edge)
+	}
+}
+
+func (e *emitter) standIn(op *ir.Op) span {
+	switch {
+	case !e.sliced(op):
+		return span{op, op}
+	case e.Method == loop:
+		return e.loops[e.section[op.ID]]
+	}
+	return span{e.clones[0][op.ID], e.clones[e.Factor-1][op.ID]}
+}
+
+// unroll writes a copy of the ops for each slice.
+func (e *emitter) unroll(ops []*ir.Op) {
+	start, gathers := len(e.f.Ops), e.gathers(ops)
+	views, b := map[viewKey]*ir.Value{}, ir.NewBuilder(e.m, e.f)
+	for k := range e.Factor {
+		t := e.newTrip(b, k, gathers, views)
+		t.run(ops)
+	}
+	// What the slices share was made on first use. It goes ahead of them, so that each is one run of like ops.
+	var shared, sliced []*ir.Op
+	for _, op := range e.f.Ops[start:] {
+		if ir.NoteSlice.In(op.Notes) {
+			sliced = append(sliced, op)
+		} else {
+			shared = append(shared, op)
+		}
+	}
+	e.f.Ops = append(append(e.f.Ops[:start], shared...), sliced...)
+	for _, op := range ops {
+		for _, g := range gathers[op] {
+			e.finish(g)
+		}
+	}
+}
+
+// outside returns the builder for shared ops that serve op.
+func (e *emitter) outside(op *ir.Op, place ir.Place) *ir.Builder {
+	b := e.b.Like(op)
+	b.Place = place
+	ir.NotePriority.Delete(&b.Notes)
+	return b
+}

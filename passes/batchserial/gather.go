@@ -1,0 +1,107 @@
+package batchserial
+
+import (
+	"slices"
+
+	"github.com/passmgr/passmgr/core/ir"
+	"github.com/passmgr/passmgr/core/tensor"
+)
+
+// A gather collects what the slices make of a value, for ops outside their section.
+type gather struct {
+	value *ir.Value
+	cut
+	stacked bool // the slices' terms or copies are kept apart, for a later loop to take one each
+
+	sofar *ir.Value   // what the slices until now have left
+	parts []*ir.Value // in place of that, for a join by concat
+}
+
+// gathers returns what has to be collected of the ops' results, and emits the values that it starts from.
+func (e *emitter) gathers(ops []*ir.Op) map[*ir.Op][]*gather {
+	gathers := map[*ir.Op][]*gather{}
+	for _, op := range ops {
+		for _, v := range op.Results {
+			c := e.made[v.ID]
+			all, stacked := c.form == chained || e.named[v.Name], false
+			for _, user := range slices.Compact(slices.Clone(e.users.Of(v))) {
+				for i, arg := range user.Args {
+					if arg == v && !e.passes(user, i) {
+						apart := c.form != along && e.direct(user, i)
+						all, stacked = all || !apart, stacked || apart
+					}
+				}
+			}
+			if all {
+				gathers[op] = append(gathers[op], e.begin(&gather{value: v, cut: c}))
+			}
+			if stacked {
+				gathers[op] = append(gathers[op], e.begin(&gather{value: v, cut: c, stacked: true}))
+			}
+		}
+	}
+	return gathers
+}
+
+// joins reports whether the parts are laid side by side, rather than combined.
+func (g *gather) joins() bool { return g.form == along || g.stacked }
+
+// view returns the shape in which a value is cut or joined: slice k is entry k of axis 1.
+func (p *plan) view(t *ir.Type, c cut) *ir.Type {
+	runs := c.runs(t)
+	return t.WithShape(runs, p.Factor, c.part(t, p.Factor).Len()/runs)
+}
+
+func (e *emitter) begin(g *gather) *gather {
+	v := g.value
+	b := e.outside(v.Def, v.Place)
+	switch {
+	case g.joins() && e.Method == unrollStatic:
+	case g.joins():
+		g.sofar = b.Full(e.view(v.Type, g.cut), 0)
+	case g.form == chained:
+		g.sofar = e.wholes[v.Def.Args[0].ID]
+	case v.Type.DType == tensor.F16 || v.Type.DType == tensor.BF16: // so that the sum is rounded once
+		g.sofar = b.Full(v.Type.WithDType(tensor.F32), 0)
+	default:
+		g.sofar = b.Full(v.Type, 0)
+	}
+	return g
+}
+
+// add collects this slice's part.
+func (t *trip) add(g *gather, part *ir.Value) {
+	b := t.b
+	switch {
+	case g.joins():
+		shape := t.view(g.value.Type, g.cut).WithDim(1, 1).Shape
+		if t.Method != unrollStatic {
+			g.sofar = b.DynamicUpdate(g.sofar, b.Reshape(part, shape...), t.index(g.value.Def, part.Place), 1)
+		} else if g.outer == 1 {
+			g.parts = append(g.parts, part)
+		} else {
+			g.parts = append(g.parts, b.Reshape(part, shape...))
+		}
+	case g.form == chained:
+		g.sofar = part
+	default:
+		g.sofar = b.Add(g.sofar, b.Cast(part, g.sofar.Type.DType))
+	}
+}
+
+// finish makes the collected value available, under its old name.
+func (e *emitter) finish(g *gather) {
+	v := g.value
+	b := e.outside(v.Def, v.Place)
+	switch {
+	case g.stacked:
+		e.stacks[v.ID] = g.sofar
+		return
+	case g.parts != nil && g.outer == 1:
+		g.sofar = b.Concat(g.axis, g.parts...)
+	case g.parts != nil:
+		g.sofar = b.Concat(1, g.parts...)
+	}
+	e.wholes[v.ID] = b.Cast(b.Reshape(g.sofar, v.Type.Shape...), v.Type.DType)
+	e.wholes[v.ID].Name = v.Name
+}

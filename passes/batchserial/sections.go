@@ -1,0 +1,164 @@
+package batchserial
+
+import (
+	"slices"
+
+	"github.com/passmgr/passmgr/core/ir"
+)
+
+// A section is some whole ops, and then ops that run once for each slice.
+// A slice of those needs nothing from any later slice.
+type section struct{ whole, sliced []*ir.Op }
+
+// moves reports whether two ops are in different stages or phases, of those that count.
+func (p *plan) moves(from, to *ir.Op, stages, phases bool) bool {
+	differs := func(note ir.Key[int]) bool {
+		a, ok := note.Get(from.Notes)
+		return ok && a != note.Or(to.Notes, a)
+	}
+	return from.Notes != to.Notes && (stages && differs(ir.NoteStage) || phases && differs(ir.NotePhase))
+}
+
+// direct reports whether a slice of op can use what the same slice made of its i-th argument.
+func (p *plan) direct(op *ir.Op, i int) bool {
+	v := op.Args[i]
+	if !p.sliced(v.Def) || !p.sliced(op) || p.named[v.Name] || p.chains(op, i) {
+		return false
+	}
+	made, takes := p.made[v.ID], p.takes[op.ID][i]
+	if made.form == along {
+		return made == takes && !p.moves(v.Def, op, p.ConcatStages, p.ConcatPhases)
+	}
+	return made.form == same && takes.form == whole || made.form == partial && takes.form == partial
+}
+
+// A bond keeps one op behind another, by at least gap sections.
+type bond struct {
+	before, after *ir.Op
+	gap           int
+}
+
+// bonds returns what orders the ops of each zone, in the order of the later op.
+func (p *plan) bonds(zones []int) []bond {
+	var bonds []bond
+	add := func(before, after *ir.Op, perSlice bool) {
+		if zones[before.ID] != zones[after.ID] {
+			return
+		}
+		b := bond{before, after, 0}
+		if p.sliced(before) && !(perSlice && p.sliced(after)) {
+			b.gap = 1
+		}
+		bonds = append(bonds, b)
+	}
+	for _, op := range p.f.Ops {
+		for i, v := range op.Args {
+			add(v.Def, op, p.direct(op, i))
+		}
+	}
+	p.f.Dependencies(func(before, after *ir.Op, cause ir.Symbol) {
+		if cause != nil || before.Kind == ir.Clock || after.Kind == ir.Clock {
+			// Slices have rows of their own in a buffer, and may add to a sum in any order.
+			add(before, after, p.cuttable[cause] || before.Kind == ir.Accumulate && after.Kind == ir.Accumulate)
+		}
+	})
+	for _, e := range p.f.Edges {
+		add(e.From, e.To, true)
+	}
+	slices.SortStableFunc(bonds, func(a, b bond) int { return a.after.ID - b.after.ID })
+	return bonds
+}
+
+// zonesOf numbers, by op, the runs of f's order that stay within one stage, phase and bin.
+func zonesOf(f *ir.Func) []int {
+	notes := []ir.Key[int]{ir.NoteStage, ir.NotePhase}
+	for _, bins := range f.Bins {
+		notes = append(notes, ir.Key[int](bins.Note))
+	}
+	zones, zone, current := make([]int, f.OpIDs()), 0, map[ir.Key[int]]int{}
+	var last ir.Attrs
+	for _, op := range f.Ops {
+		changed := false
+		for i := 0; op.Notes != last && i < len(notes); i++ {
+			if value, ok := notes[i].Get(op.Notes); ok {
+				old, known := current[notes[i]]
+				changed, current[notes[i]] = changed || known && old != value, value
+			}
+		}
+		if changed {
+			zone++
+		}
+		zones[op.ID], last = zone, op.Notes
+	}
+	return zones
+}
+
+// sections deals the ops of each zone into as few sections as their bonds allow.
+//
+// What is made in one section and used in another is held for all slices, so an
+// op goes as late as it can, unless running it sooner frees memory. A masked loss,
+// for one, counts its valid targets in a section of its own, and leaves the
+// forward and backward passes together in the next.
+func (p *plan) sections() []section {
+	ops, zones := p.f.Ops, zonesOf(p.f)
+	if len(ops) == 0 {
+		return nil
+	}
+	bonds := p.bonds(zones)
+	earliest, last := make([]int, len(ops)), make([]int, zones[len(ops)-1]+1)
+	for _, b := range bonds {
+		earliest[b.after.ID] = max(earliest[b.after.ID], earliest[b.before.ID]+b.gap)
+	}
+	for i, op := range ops {
+		if p.sliced(op) {
+			last[zones[i]] = max(last[zones[i]], earliest[i])
+		}
+	}
+	level := make([]int, len(ops))
+	for i, op := range ops {
+		if level[i] = last[zones[i]]; !p.sliced(op) {
+			level[i]++
+		}
+	}
+	for _, b := range slices.Backward(bonds) {
+		level[b.before.ID] = min(level[b.before.ID], level[b.after.ID]-b.gap)
+	}
+	for i, op := range ops {
+		if !p.sliced(op) || p.shrinks(op) {
+			level[i] = 0
+		}
+	}
+	for _, b := range bonds {
+		level[b.after.ID] = max(level[b.after.ID], level[b.before.ID]+b.gap)
+	}
+
+	first := make([]int, len(last)+1) // each zone's first section; its last holds only whole ops
+	for zone := range last {
+		first[zone+1] = first[zone] + last[zone] + 2
+	}
+	sections := make([]section, first[len(last)])
+	for i, op := range ops {
+		if s := &sections[first[zones[i]]+level[i]]; p.sliced(op) {
+			s.sliced = append(s.sliced, op)
+		} else {
+			s.whole = append(s.whole, op)
+		}
+	}
+	return sections
+}
+
+// shrinks reports whether a slice of op leaves no more for that slice to hold than it takes.
+func (p *plan) shrinks(op *ir.Op) bool {
+	taken, left := 0, 0
+	for i, v := range op.Args {
+		if p.direct(op, i) {
+			taken += v.Type.Size()
+		}
+	}
+	for _, v := range op.Results {
+		if form := p.made[v.ID].form; form == along || form == same {
+			left += v.Type.Size()
+		}
+	}
+	return taken > 0 && left <= taken
+}

@@ -1,0 +1,332 @@
+package batchserial
+
+import (
+	"slices"
+
+	"github.com/passmgr/passmgr/core/ir"
+	"github.com/passmgr/passmgr/core/pass"
+	"github.com/passmgr/passmgr/passes/internal/iotiles"
+)
+
+// A slicer holds what the functions of a module have to agree on.
+type slicer struct {
+	Options
+	m      *ir.Module
+	batch  int
+	ioRoom int
+
+	cuttable map[ir.Symbol]bool // streams and remote buffers that may still be cut
+	cuts     map[ir.Symbol]cut  // those that are
+	written  map[ir.Symbol]bool // by the functions
+	named    map[string]bool    // values that a later pass will look for by name
+}
+
+func newSlicer(u *pass.Unit, o Options, funcs []*ir.Func) *slicer {
+	s := &slicer{
+		Options: o, m: u.Module, ioRoom: iotiles.Room(u.Target),
+		cuttable: map[ir.Symbol]bool{}, cuts: map[ir.Symbol]cut{}, written: map[ir.Symbol]bool{}, named: map[string]bool{},
+	}
+	s.batch, _ = batchSize(s.m)
+	autodiff, trainsLater := u.Later("autodiff")
+	for _, option := range []string{"prediction", "output"} {
+		if name, _ := autodiff.Options[option].(string); name != "" {
+			s.named[name] = true
+		}
+	}
+
+	refused := map[ir.Symbol]bool{}
+	var effects ir.Effects
+	for _, f := range s.m.Funcs {
+		ours, seen := slices.Contains(funcs, f), map[ir.Symbol]bool{}
+		for _, op := range f.Ops {
+			for _, a := range effects.Of(op) {
+				ok := ours && (op.Kind == ir.Load || op.Kind == ir.Store) && op.Row() == nil
+				switch symbol := a.Symbol.(type) {
+				case *ir.Stream: // autodiff needs the outputs whole, to find the prediction among them
+					ok = ok && !seen[symbol] && symbol.Purpose == ir.Data && symbol.Parts == 1 && !(symbol.Output && trainsLater)
+				case *ir.Var: // a buffer is stored once, and then only loaded
+					ok = ok && symbol.Class == ir.Scratch && symbol.Init == nil && symbol.Whole == nil &&
+						a.Writes != seen[symbol] && !(a.Writes && s.written[symbol])
+				}
+				seen[a.Symbol], s.written[a.Symbol] = true, s.written[a.Symbol] || ours && a.Writes
+				refused[a.Symbol] = refused[a.Symbol] || !ok
+				s.cuttable[a.Symbol] = !refused[a.Symbol]
+			}
+		}
+	}
+	return s
+}
+
+// A plan says how each op of a function is sliced.
+type plan struct {
+	*slicer
+	f     *ir.Func
+	users ir.Users
+
+	takes [][]cut // by op: what a slice of it takes of each argument; nil if the op stays whole
+	made  []cut   // by value: what a slice makes of it; if its op is whole, where the batch is
+
+	static []bool // by value: it does not depend on the batch
+	drains []bool // by value: all that becomes of it is to be accumulated; see linear.go
+	mixing []*ir.Op
+}
+
+func (p *plan) sliced(op *ir.Op) bool { return op != nil && p.takes[op.ID] != nil }
+
+func (p *plan) carries(v *ir.Value) bool { return p.made[v.ID].form == along }
+
+// slice decides that op runs once for each slice.
+func (p *plan) slice(op *ir.Op, takes []cut, makes ...cut) {
+	p.takes[op.ID] = append(make([]cut, 0, len(op.Args)), takes...)
+	for i, v := range op.Results {
+		p.made[v.ID] = makes[i]
+	}
+}
+
+// trace follows the batch forwards from the inputs, and then backwards into
+// what is made to match them, such as dropout masks.
+func (s *slicer) trace(f *ir.Func) *plan {
+	p := &plan{
+		slicer: s, f: f, users: f.Users(),
+		takes: make([][]cut, f.OpIDs()), made: make([]cut, f.ValueIDs()), static: make([]bool, f.ValueIDs()),
+	}
+	p.findDrains()
+	buffers := map[*ir.Var]cut{}
+	for _, op := range f.Ops {
+		switch {
+		case op.Kind == ir.Load:
+			p.followLoad(op, buffers)
+		case op.Kind == ir.Store:
+			p.followStore(op, buffers)
+		case slices.ContainsFunc(op.Args, p.carries):
+			p.follow(op)
+		default:
+			p.followSum(op)
+		}
+		static := !p.sliced(op) && op.Stream() == nil && !slices.ContainsFunc(op.Args, func(v *ir.Value) bool { return !p.static[v.ID] })
+		for _, v := range op.Results {
+			p.static[v.ID] = static
+		}
+	}
+	p.meetDemand()
+	return p
+}
+
+func (p *plan) followLoad(op *ir.Op, buffers map[*ir.Var]cut) {
+	s := op.Stream()
+	if c, ok := buffers[op.Var()]; ok {
+		p.slice(op, nil, c)
+	} else if s != nil && p.hasSamples(op.Result().Type) {
+		if p.made[op.Result().ID] = samples; p.cuttable[s] {
+			p.slice(op, nil, samples)
+		}
+	}
+}
+
+func (p *plan) hasSamples(t *ir.Type) bool { return samples.fits(t, p.Factor) && t.Dim(0) == p.batch }
+
+func (p *plan) followStore(op *ir.Op, buffers map[*ir.Var]cut) {
+	x, symbol := op.Args[0], op.Refs[0]
+	if c, ok := p.cuts[symbol]; ok {
+		p.slice(op, []cut{c})
+	} else if c := p.made[x.ID]; c.form != along || !p.cuttable[symbol] {
+		return
+	} else if v := op.Var(); v != nil {
+		buffers[v] = c
+		p.slice(op, []cut{c})
+	} else if c.outer == 1 && p.sliced(x.Def) {
+		p.slice(op, []cut{c})
+	}
+}
+
+// follow takes the batch through an op that has it in some argument.
+func (p *plan) follow(op *ir.Op) {
+	held := make([]cut, len(op.Args))
+	for i, v := range op.Args {
+		if p.carries(v) {
+			held[i] = p.made[v.ID]
+		}
+	}
+	switch {
+	case op.Kind == ir.Keep:
+		p.slice(op, held)
+	case op.Kind == ir.Copy:
+		for i, v := range op.Results {
+			p.made[v.ID] = held[i]
+		}
+		joins := p.ConcatIPUs || p.ConcatStages && ir.NoteStage.In(op.Notes) || p.ConcatPhases && ir.NotePhase.In(op.Notes)
+		if !slices.Contains(held, cut{}) && !(joins && crossesIPUs(op)) {
+			p.slice(op, held, held...)
+		}
+	case op.Kind == ir.Reshape:
+		if c, ok := held[0].reshaped(op.Args[0].Type, op.Result().Type, p.Factor); ok {
+			p.slice(op, held, c)
+		} else {
+			p.mix(op, held)
+		}
+	case !p.split(op, held):
+		p.mix(op, held)
+	}
+}
+
+func crossesIPUs(op *ir.Op) bool {
+	for i, v := range op.Results {
+		if op.Kind == ir.Copy && v.Place.IPU != op.Args[i].Place.IPU {
+			return true
+		}
+	}
+	return false
+}
+
+// split slices op if it has a split that cuts every argument where the batch is.
+func (p *plan) split(op *ir.Op, held []cut) bool {
+	first := held[slices.IndexFunc(held, func(c cut) bool { return c.form == along })]
+next:
+	for _, split := range op.Splits() {
+		takes := make([]cut, len(held))
+		for i, axis := range split.Args {
+			if takes[i] = first.onAxis(axis); held[i].form == along && held[i] != takes[i] {
+				continue next
+			}
+		}
+		makes := first.onAxis(split.Result)
+		if makes.form == chained && addsToZeros(op) {
+			makes.form = partial
+		}
+		p.slice(op, takes, makes)
+		return true
+	}
+	return false
+}
+
+// mix leaves an op whole, and guesses where the batch is in its results so that
+// slicing resumes behind it. Any cut gives the same values.
+func (p *plan) mix(op *ir.Op, held []cut) {
+	if len(op.Results) > 0 {
+		p.mixing = append(p.mixing, op)
+	}
+	for _, v := range op.Results {
+		if p.hasSamples(v.Type) {
+			p.made[v.ID] = samples
+		}
+		for i, c := range held {
+			if from := op.Args[i].Type; c.form == along && from.Rank() == v.Type.Rank() && from.Dim(c.axis) == v.Type.Dim(c.axis) && v.Type.Len() > 0 {
+				p.made[v.ID] = c
+				break
+			}
+		}
+	}
+}
+
+// meetDemand slices the ops whose results are only ever wanted in slices, and
+// leaves whole the transfers whose results never are.
+func (p *plan) meetDemand() {
+	reloads := p.findReloads()
+	type demand struct {
+		cut
+		seen, mixed, direct bool
+	}
+	demands := make([]demand, p.f.ValueIDs())
+	for _, op := range slices.Backward(p.f.Ops) {
+		for _, v := range op.Results {
+			switch d := demands[v.ID]; {
+			case p.sliced(op):
+				_, settled := p.cuts[op.Stream()]
+				if op.Stream() != nil && !settled && !d.direct || crossesIPUs(op) && (d.mixed || !d.direct) {
+					p.takes[op.ID] = nil
+				}
+			case !d.seen || d.mixed || len(op.Results) != 1 || p.named[v.Name]:
+			case d.form == same && reloads[v.ID]:
+				p.slice(op, make([]cut, len(op.Args)), d.cut)
+			case d.form == along && !slices.ContainsFunc(op.Args, p.carries):
+				p.sliceAs(op, d.cut)
+			}
+		}
+		for i, v := range op.Args {
+			var want cut
+			if p.sliced(op) {
+				if want = p.takes[op.ID][i]; want.form == whole && !p.chains(op, i) {
+					want.form = same
+				}
+			}
+			d := &demands[v.ID]
+			*d = demand{want, true, d.mixed || d.seen && d.cut != want, d.direct || want == p.made[v.ID]}
+		}
+	}
+}
+
+// chains reports whether each slice of op takes its i-th argument from the slice before.
+func (p *plan) chains(op *ir.Op, i int) bool {
+	return i == 0 && len(op.Results) == 1 && p.made[op.Result().ID].form == chained
+}
+
+// sliceAs slices op so that it makes the given cut of its result, if it can be.
+func (p *plan) sliceAs(op *ir.Op, c cut) {
+	t := op.Result().Type
+	switch {
+	case op.Kind == ir.Reshape:
+		if from, ok := c.reshaped(t, op.Args[0].Type, p.Factor); ok {
+			p.slice(op, []cut{from}, c)
+		}
+		return
+	case op.Kind == ir.Iota && t.DType.IsInt() && t.DType.Size() >= 4:
+		p.slice(op, nil, c) // along its own axis too; see trip.iota
+		return
+	}
+	for _, split := range op.Splits() {
+		if split.Result == c.axis {
+			takes := make([]cut, len(op.Args))
+			for i, axis := range split.Args {
+				takes[i] = c.onAxis(axis)
+			}
+			p.slice(op, takes, c)
+			return
+		}
+	}
+}
+
+// findReloads returns, by value, what each slice should make again rather than
+// share: a remote weight that no phase holds on the chip, since otherwise all of
+// them would stay there from the first slice to the last; and the zeros that a
+// scatter adds to, which it can then overwrite.
+func (p *plan) findReloads() []bool {
+	reloads := make([]bool, p.f.ValueIDs())
+	for _, op := range p.f.Ops {
+		switch {
+		case op.Kind == ir.Load && op.Var() != nil:
+			reloads[op.Result().ID] = !p.written[op.Var()] && !ir.NotePhase.In(op.Notes)
+		case addsToZeros(op):
+			reloads[op.Args[0].ID] = op.Args[0].Def.Kind == ir.Broadcast
+		case op.Kind.Is(ir.Pure) || iotiles.CopiesIn(op):
+			reloads[op.Result().ID] = p.static[op.Result().ID] && slices.ContainsFunc(op.Args, func(v *ir.Value) bool { return reloads[v.ID] })
+		}
+	}
+	return reloads
+}
+
+// cutSymbols gives the streams and remote buffers of sliced transfers a part or a row for each slice.
+func (s *slicer) cutSymbols(p *plan) {
+	for _, op := range p.f.Ops {
+		if op.Kind != ir.Load && op.Kind != ir.Store {
+			continue
+		}
+		symbol := op.Refs[0]
+		if _, done := s.cuts[symbol]; done || !s.cuttable[symbol] {
+			continue
+		}
+		if !p.sliced(op) {
+			s.cuttable[symbol] = false
+			continue
+		}
+		c := samples
+		if op.Kind == ir.Store {
+			c = p.takes[op.ID][0]
+		}
+		if s.cuts[symbol] = c; op.Stream() != nil {
+			op.Stream().Parts, op.Stream().Axis = s.Factor, c.axis
+		} else {
+			v := op.Var()
+			v.Type = v.Type.WithShape(append([]int{s.Factor}, c.part(v.Type, s.Factor).Shape...)...)
+		}
+	}
+}
