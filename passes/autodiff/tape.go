@@ -76,7 +76,7 @@ func (t *tape) markActive() map[*ir.Op]*ir.Op {
 			active = t.trained[op.Var()]
 		case active && len(op.Results) == 0 && op.Var() != nil:
 			writers[op.Var()] = op
-		case rules[op.Kind] == nil && op.Kind != ir.Copy:
+		case rules[op.Kind] == nil && op.Kind != ir.Copy, ir.NoteDetached.Of(op.Notes):
 			active = false
 		}
 		for _, v := range op.Results {

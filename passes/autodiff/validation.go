@@ -36,7 +36,7 @@ func addValidation(ctx context.Context, m *ir.Module, step *ir.Func, loss *ir.Va
 
 // beforeDropout returns x if op ends a dropout of x: select(mask, x * scale, 0).
 func beforeDropout(op *ir.Op) *ir.Value {
-	if op.Kind != ir.Select || op.Origin.Node == nil || op.Origin.Node.Type != "Dropout" {
+	if op.Kind != ir.Select || op.Origin.Node == nil || op.Origin.Node.Type != "Dropout" && op.Origin.Node.Type != "ShapedDropout" {
 		return nil
 	}
 	scaled := op.Args[1].Def
