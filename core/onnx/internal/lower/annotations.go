@@ -9,7 +9,10 @@ import (
 	"github.com/passmgr/passmgr/core/onnx/internal/format"
 )
 
-const annotationPrefix = "__"
+const (
+	annotationPrefix    = "__"
+	attributeOutputType = "__output_type"
+)
 
 // PopART's attributes for where a node runs.
 const (
@@ -29,12 +32,13 @@ var ignoredBecause = map[string]string{
 	"__serialize_matmul_mode":      "a matmul is only ever split along the batch, by the batchserial pass",
 	"__serialize_matmul_factor":    "a matmul is only ever split along the batch, by the batchserial pass",
 	"__serialize_matmul_precision": "a matmul is only ever split along the batch, by the batchserial pass",
-	"__output_type":                "a result has the type of its operands",
+	attributeOutputType:            "only a MatMul takes it",
 	"__enable_conv_dithering":      "the backend lays convolutions out",
 }
 
 // annotations returns the notes that a node's PopART attributes ask for.
 func (g *graph) annotations(proto *format.Node) (notes ir.Attrs) {
+	const unset = -1
 	n := node{graph: g, Node: proto}
 	for _, a := range proto.Attributes {
 		within := func(lo, hi int) int {
@@ -47,9 +51,13 @@ func (g *graph) annotations(proto *format.Node) (notes ir.Attrs) {
 		}
 		switch a.Name {
 		case AttributeIPU:
-			ir.NoteWantIPU.Set(&notes, within(0, ir.MaxIPUs-1))
+			if ipu := within(unset, ir.MaxIPUs-1); ipu != unset {
+				ir.NoteWantIPU.Set(&notes, ipu)
+			}
 		case AttributeStage:
-			ir.NoteStage.Set(&notes, within(-1, MaxUnroll))
+			if stage := within(unset, MaxUnroll); stage != unset {
+				ir.NoteStage.Set(&notes, stage)
+			}
 		case AttributePhase:
 			ir.NotePhase.Set(&notes, within(-1, MaxUnroll))
 		case "__execution_context":
@@ -86,6 +94,10 @@ func (n *node) ignore(a *format.Attribute) {
 	case "__inplace_op_names", "__inplace_op_priorities":
 		require(len(n.attribute("__inplace_op_names").Strings) == len(n.attribute("__inplace_op_priorities").Floats),
 			"__inplace_op_names and __inplace_op_priorities differ in length")
+	case attributeOutputType:
+		if n.Op == "MatMul" {
+			return
+		}
 	case "__outline":
 		require(len(a.Strings)%2 == 0, "__outline must list keys and values in pairs")
 	case "__partials_type":
@@ -126,8 +138,7 @@ func (g *graph) streamsOnIOTiles() map[string]bool {
 			}
 		case "__replicated_stream_mode":
 			if number(1) == 0 && g.Batch.Replicas > 1 {
-				panic(diag.Input("the model asks for input %q to be broadcast to all replicas, but each gets its own micro-batches", input).
-					Hint("remove the metadata %q, and give the input a row for every sample", entry.Key))
+				g.warn("input %q is not broadcast as the model asks: each replica gets its own micro-batches", input)
 			}
 		}
 	}

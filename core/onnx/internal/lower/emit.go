@@ -59,7 +59,7 @@ func (g *graph) emit(inputs, outputs []*expr) *ir.Module {
 		for _, a := range x.args {
 			args = append(args, e.fetch(a))
 		}
-		x.op.Origin, x.op.Notes, x.draft.Name = e.Origin, e.Notes, x.name
+		x.op.Origin, x.op.Notes, x.draft.Name = e.Origin, e.Notes.And(x.op.Notes), x.name
 		x.emitted = e.Clone(x.op, args...).Result()
 	}
 	sent := map[string]bool{}
@@ -70,9 +70,9 @@ func (g *graph) emit(inputs, outputs []*expr) *ir.Module {
 			e.Store(m.AddOutput(name, x.draft.Type), e.fetch(x))
 		}
 	}
-	for _, u := range g.updates {
-		e.moveTo(u.value.site)
-		e.Write(e.variable(u.weight), e.fetch(u.value))
+	for _, weight := range g.updated {
+		e.moveTo(weight.stored.next.site)
+		e.Write(e.variable(weight), e.fetch(weight.stored.next))
 	}
 	nameVariables(m)
 	g.noteFolded(m)
@@ -86,8 +86,8 @@ func (g *graph) markLive(outputs []*expr) {
 	for _, x := range outputs {
 		x.live = true
 	}
-	for _, u := range g.updates {
-		u.value.live = true
+	for _, weight := range g.updated {
+		weight.stored.next.live = true
 	}
 	for _, x := range slices.Backward(g.exprs) {
 		for _, a := range x.args {
@@ -133,6 +133,12 @@ func (e *emitter) variable(x *expr) *ir.Var {
 	if e.variables[s] == nil {
 		e.variables[s] = e.Module.AddVar(s.name, s.class, x.draft.Type)
 		e.variables[s].Init = s.data
+		if s.statistic {
+			e.variables[s].Notes = ir.NoteStatistic.Is(true)
+		}
+		if x.varies && x.known != nil {
+			x.g.warn("the weight %q also decides a shape, which will not follow it in training; list it as frozen", s.name)
+		}
 	}
 	return e.variables[s]
 }

@@ -9,14 +9,6 @@ import (
 	"github.com/passmgr/passmgr/core/tensor"
 )
 
-// Limits on what a model may expand to. docs/onnx.md lists them.
-const (
-	MaxOps    = 1 << 22 // including those that are folded away
-	MaxUnroll = 1 << 16 // steps of one loop or recurrent layer; tensors in one sequence
-
-	maxExtent = 1<<31 - 1 // a kernel size, stride or padding, so that two multiply safely
-)
-
 // expr is a tensor of the model being imported. Expressions simplify and fold
 // themselves as they are made, and only those that an output needs become ops.
 // One of op, values, stored, input and random says where it comes from.
@@ -32,6 +24,8 @@ type expr struct {
 	stored *stored
 	input  *Input
 	random int // the key of a source of uniform numbers, from 1
+
+	varies bool // between micro-batches: it depends on an input, random numbers or a weight in training
 
 	draft *ir.Value // what stands for it in the drafts of its users
 	site  *site
@@ -58,27 +52,11 @@ type graph struct {
 	site  *site       // of the node being lowered
 	depth int         // of subgraphs and calls
 
-	steps, constantBytes, randomKeys int
-	updates                          []update
+	speculating int // how many of them may turn out not to be needed at run time
+
+	steps, untilPoll, constantBytes, randomKeys int
+	updated                                     []*expr // the weights that have a next value
 }
-
-// step counts work against the limit, and notices cancellation.
-func (g *graph) step() {
-	g.steps++
-	require(g.steps <= MaxOps, "the model expands to more than %d ops, which is the limit", MaxOps)
-	if g.steps%1024 == 0 && g.ctx.Err() != nil {
-		panic(cancelled{})
-	}
-}
-
-type cancelled struct{}
-
-// unroll refuses a count of steps that is past the limit.
-func (g *graph) unroll(count int, what string) {
-	require(count <= MaxUnroll, "it has %d %s, and the limit on unrolling is %d", count, what, MaxUnroll)
-}
-
-func checkShape(shape []int) { must(0, format.CheckShape(shape)) }
 
 // leaf returns an expression whose source the caller sets.
 func (g *graph) leaf(dtype tensor.DType, shape []int) *expr {
@@ -96,6 +74,7 @@ func (g *graph) derive(v *ir.Value, args ...*expr) *expr {
 	if folded := g.fold(x); folded != nil {
 		return folded
 	}
+	x.varies = slices.ContainsFunc(args, func(a *expr) bool { return a.varies })
 	g.exprs = append(g.exprs, x)
 	return x
 }
@@ -113,7 +92,7 @@ func (g *graph) uniformRandom(shape []int) *expr {
 	g.step()
 	g.randomKeys++
 	x := g.leaf(tensor.F32, shape)
-	x.random, g.exprs = g.randomKeys, append(g.exprs, x)
+	x.random, x.varies, g.exprs = g.randomKeys, true, append(g.exprs, x)
 	return x
 }
 

@@ -60,6 +60,8 @@ func (g *graph) scalar(dtype tensor.DType, v float64) *expr {
 	return g.constant(tensor.Scalar(dtype, v))
 }
 
+func (g *graph) boolean(v bool) *expr { return g.constant(tensor.Of([]bool{v}).Reshape()) }
+
 // integer is scalar for values that a float64 cannot hold.
 func (g *graph) integer(dtype tensor.DType, v int) *expr {
 	t := tensor.New(dtype)
@@ -190,13 +192,31 @@ func (g *graph) static(x *expr) *tensor.Tensor {
 	case x.random != 0:
 		refuse("a shape depends on random numbers, but all shapes must be known at compile time")
 	default:
-		for _, a := range x.args { // first, so that a refusal names the input at fault
-			g.static(a)
-		}
-		require(g.affords(x), "a shape depends on a %v of type %v, which is too much to compute at compile time", x.op.Kind, x)
-		x.known = must(g.compute(x, g.static))
+		g.evaluate(x)
 	}
 	return x.known
+}
+
+// evaluate computes an op and all that it depends on. It keeps its own stack,
+// as the chain can be a million ops long.
+func (g *graph) evaluate(goal *expr) {
+	for pending := []*expr{goal}; len(pending) > 0; {
+		x, waiting := pending[len(pending)-1], len(pending)
+		for _, a := range x.args {
+			if a.op != nil && a.known == nil {
+				pending = append(pending, a)
+			} else if !a.isConstant() {
+				g.static(a) // first, so that a refusal names the input at fault
+			}
+		}
+		if len(pending) > waiting {
+			continue
+		}
+		if pending = pending[:waiting-1]; x.known == nil {
+			require(g.affords(x), "a shape depends on a %v of type %v, which is too much to compute at compile time", x.op.Kind, x)
+			x.known = must(g.compute(x, g.static))
+		}
+	}
 }
 
 func (g *graph) inputValue(x *expr) *tensor.Tensor {

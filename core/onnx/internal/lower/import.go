@@ -103,7 +103,8 @@ func (g *graph) build() *ir.Module {
 		in := &g.Inputs[i]
 		require(in.Name != "" && s.names[in.Name] == nil, "the input name %q is empty or used twice", in.Name)
 		inputs[i] = g.leaf(in.DType, in.Shape)
-		inputs[i].input, inputs[i].name, s.names[in.Name] = in, in.Name, inputs[i]
+		inputs[i].input, inputs[i].name, inputs[i].varies = in, in.Name, true
+		s.names[in.Name] = inputs[i]
 	}
 	outputs := make([]*expr, len(main.Outputs))
 	for i, v := range g.run(s) {
@@ -115,11 +116,7 @@ func (g *graph) build() *ir.Module {
 }
 
 func (g *graph) checkOpsets(opsets map[string]int) {
-	switch version, used := opsets[""]; {
-	case used && version < OldestOpset:
-		panic(diag.Input("the model uses opset %d, and the oldest that can be imported is %d", version, OldestOpset).
-			Hint("update it with onnx.version_converter"))
-	case version > NewestOpset:
+	if version := opsets[""]; version > NewestOpset {
 		g.warn("the model uses opset %d; its operators are read as opset %d defines them", version, NewestOpset)
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/passmgr/passmgr/core/onnx/internal/format"
+	"github.com/passmgr/passmgr/core/tensor"
 )
 
 func linearOperators() []Operator {
@@ -11,8 +12,19 @@ func linearOperators() []Operator {
 		op("Det", 1, "", wide(det)),
 		op("Einsum", variadic, "equation", einsum),
 		op("Gemm", 3, "alpha beta transA transB broadcast", gemm),
-		op("MatMul", 2, "", func(n *node) value { return dot(n.in(0), n.in(1)) }),
+		op("MatMul", 2, "", matMul),
 	}
+}
+
+func matMul(n *node) value {
+	a, b := n.in(0), n.in(1)
+	if !n.has(attributeOutputType) {
+		return dot(a, b)
+	}
+	if n.choice(attributeOutputType, "FLOAT", "FLOAT16") == "FLOAT" {
+		return dot(a.widen(), b.widen()).cast(tensor.F32)
+	}
+	return dot(a, b).cast(tensor.F16)
 }
 
 // dot multiplies as numpy.matmul does, vectors included.
@@ -36,12 +48,6 @@ func gemm(n *node) value {
 	if n.flag("transB") {
 		b = b.swap()
 	}
-	scaled := func(x *expr, factor float64) *expr {
-		if factor == 1 {
-			return x
-		}
-		return x.floating().times(factor).cast(x.dtype)
-	}
 	y := scaled(a.matmul(b), n.float("alpha", 1))
 	if beta := n.float("beta", 1); n.given(2) && beta != 0 {
 		y = y.add(scaled(n.in(2), beta).broadcast(y.shape...))
@@ -49,14 +55,22 @@ func gemm(n *node) value {
 	return y
 }
 
+// scaled multiplies x, which may hold integers, by a factor that need not be whole.
+func scaled(x *expr, factor float64) *expr {
+	if factor == 1 {
+		return x
+	}
+	return x.floating().times(factor).cast(x.dtype)
+}
+
 // det eliminates one row and column at a time, pivoting on the largest entry of the first column.
 func det(n *node) value {
 	x := n.ranked(0, 2, format.MaxRank)
 	require(x.dim(-1) == x.dim(-2), "%v is not square", x)
-	n.unroll(x.dim(-1), "rows")
 	rows, columns := x.rank()-2, x.rank()-1
 	result := n.full(x.dtype, slices.Concat(x.shape[:rows], []int{1, 1}), 1)
-	for size := x.dim(-1); size > 0; size-- {
+	for range n.unroll(x.dim(-1), "rows") {
+		size := x.dim(-1)
 		best := argExtreme(x.slice(columns, 0, 1).abs(), rows, maximum, false)
 		pivotRow := x.gather(best.squeeze(columns), rows, rows)
 		pivot := pivotRow.slice(columns, 0, 1)

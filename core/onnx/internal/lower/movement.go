@@ -31,6 +31,18 @@ func (x *expr) beforeReshape() *expr {
 	return x
 }
 
+// detach returns x as a value that no gradient passes through. The op that is
+// marked multiplies by 1: passes would drop a reshape or cast that changes nothing.
+func (x *expr) detach() *expr {
+	if !x.dtype.IsFloat() {
+		return x
+	}
+	one := x.like(1)
+	draft := x.g.b.Mul(x.draft, one.draft)
+	draft.Def.Notes = ir.NoteDetached.Is(true)
+	return x.g.derive(draft, x, one)
+}
+
 // merge joins axes lo to hi-1 into one.
 func (x *expr) merge(lo, hi int) *expr {
 	return x.reshape(slices.Concat(x.shape[:lo], []int{tensor.Count(x.shape[lo:hi])}, x.shape[hi:])...)
@@ -197,6 +209,12 @@ func (x *expr) padOrCrop(fill *expr, before, after []int) *expr {
 		return fill.broadcast(draft.Type.Shape...)
 	}
 	return x.g.derive(draft, x, fill)
+}
+
+// resized cuts an axis to a length, or fills it up with zeros.
+func (x *expr) resized(axis, length int) *expr {
+	zeros := make([]int, x.rank())
+	return x.padOrCrop(x.like(0), zeros, with(zeros, axis, length-x.shape[axis]))
 }
 
 // shift moves entries along an axis, towards its end if by is positive, and fills the gap.

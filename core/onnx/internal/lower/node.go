@@ -47,7 +47,6 @@ func asInput(err error) *diag.Error {
 	return e
 }
 
-
 // node is one use of an operator, with its inputs and attributes resolved.
 type node struct {
 	*graph

@@ -42,23 +42,34 @@ func batchNorm(n *node) value {
 	if n.int("spatial", 1) == 0 && n.in(1).count() != x.shape[1] {
 		axes, shape = []int{0}, x.shape[1:]
 	}
-	parameter := func(i int) *expr { return n.in(i).cast(x.dtype).reshape(shape...) }
-	mean, variance := parameter(3), parameter(4)
-
-	if n.flag("training_mode") || n.opset < 14 && n.wants(1) {
-		running, momentum := []*expr{mean, variance}, n.float("momentum", 0.9)
-		mean, variance = moments(x, axes...)
-		for i, current := range []*expr{mean, variance} {
-			old := n.in(3 + i)
-			updated := running[i].times(momentum).add(current.times(1 - momentum)).reshape(old.shape...).cast(old.dtype)
-			n.set(1+i, updated)
-			n.set(3+i, current.reshape(old.shape...).cast(old.dtype))
-			n.track(old, updated)
-		}
+	parameter := func(v *expr) *expr { return v.cast(x.dtype).reshape(shape...) }
+	finish := func(y *expr) *expr { return y.cast(n.in(0).dtype).reshape(n.in(0).shape...) }
+	scaleFor := func(variance *expr) *expr { return parameter(n.in(1)).div(variance.plus(n.epsilon()).sqrt()) }
+	bias := parameter(n.in(2))
+	markStatistic(n.in(3))
+	markStatistic(n.in(4))
+	if !n.flag("training_mode") && (n.opset >= 14 || !n.wants(1)) {
+		// Two passes over x: the rest is arithmetic on one value per channel.
+		scale := scaleFor(parameter(n.in(4)))
+		return finish(x.mul(scale).add(bias.sub(parameter(n.in(3)).mul(scale))))
 	}
-	// Two passes over x: the rest is arithmetic on one value per channel.
-	scale := parameter(1).div(variance.plus(n.epsilon()).sqrt())
-	return x.mul(scale).add(parameter(2).sub(mean.mul(scale))).cast(n.in(0).dtype).reshape(n.in(0).shape...)
+
+	n.warnOfTrainingMode()
+	mean := x.mean(axes...)
+	centred := x.sub(mean)
+	variance, momentum := centred.square().mean(axes...), n.float("momentum", 0.9)
+	correction := 1.0 // PopART's own operator can track the sample variance, as PyTorch does
+	if count := float64(x.count() / max(mean.count(), 1)); n.flag("unbiased_variance") && count > 1 {
+		correction = count / (count - 1)
+	}
+	for i, current := range []*expr{mean, variance.times(correction)} {
+		old := n.in(3 + i)
+		updated := parameter(latest(old)).times(momentum).add(current.times(1 - momentum)).reshape(old.shape...).cast(old.dtype)
+		n.set(1+i, updated)
+		n.set(3+i, current.reshape(old.shape...).cast(old.dtype))
+		n.track(old, updated)
+	}
+	return finish(centred.mul(scaleFor(variance)).add(bias))
 }
 
 func instanceNorm(n *node) value {

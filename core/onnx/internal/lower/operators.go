@@ -8,11 +8,8 @@ import (
 	"github.com/passmgr/passmgr/core/tensor"
 )
 
-// The versions of ONNX's default operator set that the lowerings follow.
-const (
-	OldestOpset = 6
-	NewestOpset = 28
-)
+// NewestOpset is the last version of ONNX's default operator set that the lowerings follow.
+const NewestOpset = 28
 
 // Operator is an ONNX operator that can be imported.
 type Operator struct {

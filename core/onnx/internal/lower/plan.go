@@ -131,10 +131,6 @@ func (g *graph) expandedSize(body *format.Graph, depth int) int {
 	return p.size
 }
 
-func checkNesting(depth int) {
-	require(depth <= format.MaxNesting, "a function calls itself, or graphs and calls are nested more than %d deep, which is the limit", format.MaxNesting)
-}
-
 // unsupportedBecause says why some of ONNX's own operators cannot be imported.
 var unsupportedBecause = map[string]string{
 	"ImageDecoder":      "the shape of its result depends on the data",

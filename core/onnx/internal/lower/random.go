@@ -19,18 +19,17 @@ func randomOperators() []Operator {
 	}
 }
 
-// dropout is active as its training_mode input says or, if it has none, when training.
+// dropout is active as its training_mode input says. Before opset 12 there is none, and training decides.
 func dropout(n *node) value {
-	x, ratio, active := n.in(0), n.scalar(tensor.F32, n.float("ratio", 0.5)), n.scalar(tensor.Bool, 0)
+	x, ratio := n.in(0), n.scalar(tensor.F32, n.float("ratio", 0.5))
+	active := n.boolean(n.opset < 12 && n.Training && !n.flag("is_test"))
 	if n.given(1) {
 		ratio = n.in(1).reshape().cast(tensor.F32)
 	}
 	if n.given(2) {
 		active = n.in(2).reshape()
-	} else if n.Training && !n.flag("is_test") {
-		active = active.not()
 	}
-	y, kept := drop(x, where(active, ratio, ratio.like(0)), x.shape)
+	y, kept := n.drop(x, where(active, ratio, ratio.like(0)), x.shape)
 	if n.opset < 10 {
 		kept = kept.cast(x.dtype)
 	}
@@ -39,15 +38,23 @@ func dropout(n *node) value {
 }
 
 // drop zeroes a share of x by a random mask of the given shape, and scales up the rest.
-func drop(x, ratio *expr, shape []int) (y, kept *expr) {
+// Autodiff knows this form, select(mask, x * scale, 0), and undoes it for validation.
+func (n *node) drop(x, ratio *expr, shape []int) (y, kept *expr) {
 	if r, known := ratio.uniform(); known {
 		require(r >= 0 && r < 1, "its ratio is %g, but must be at least 0 and below 1", r)
 		if r == 0 {
-			return x, x.g.full(tensor.Bool, shape, 1)
+			return x, n.full(tensor.Bool, shape, 1)
 		}
+		n.warnOfTrainingMode()
 	}
 	kept = x.g.uniformRandom(shape).ge(ratio)
 	return where(kept, x.mul(ratio.like(1).sub(ratio).reciprocal().cast(x.dtype)), x.like(0)), kept
+}
+
+func (n *node) warnOfTrainingMode() {
+	if !n.Training {
+		n.warn("the model was exported in training mode, so %s stays in that mode; for inference, export it after model.eval()", n.Op)
+	}
 }
 
 // randomType returns the type that a node asks for, or that of its input.

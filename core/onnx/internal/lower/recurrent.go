@@ -3,8 +3,6 @@ package lower
 import (
 	"slices"
 	"strings"
-
-	"github.com/passmgr/passmgr/core/tensor"
 )
 
 func recurrentOperators() []Operator {
@@ -63,7 +61,6 @@ func (c cell) unroll(n *node) value {
 	}
 	steps, batch, hidden := x.shape[0], x.shape[1], n.ranked(2, 3, 3).shape[2]
 	require(steps > 0, "the sequence is empty")
-	n.unroll(steps, "time steps")
 	require(n.int("hidden_size", hidden) == hidden, "hidden_size does not suit the weights %v", n.in(2))
 	shaped := func(i int, shape ...int) *expr {
 		if !n.given(i) {
@@ -104,12 +101,13 @@ func (c cell) unroll(n *node) value {
 // recur takes states through every time step of x, in place, and returns the
 // outputs. A sample stands still, and outputs zeros, beyond its length.
 func (n *node) recur(x *expr, states []*expr, step func(*expr, []*expr) []*expr, backwards bool) *expr {
-	times, outputs := span(0, x.shape[0]), make([]*expr, x.shape[0])
-	if backwards {
-		slices.Reverse(times)
-	}
-	for _, t := range times {
-		running := n.scalar(tensor.Bool, 1)
+	times := n.unroll(x.shape[0], "time steps")
+	outputs := make([]*expr, x.shape[0])
+	for t := range times {
+		if backwards {
+			t = len(outputs) - 1 - t
+		}
+		running := n.boolean(true)
 		if n.given(4) {
 			lengths := n.in(4).reshape(x.shape[1], 1)
 			running = lengths.gt(lengths.like(float64(t)))

@@ -35,7 +35,7 @@ func resize(n *node) value {
 	if mode != "nearest" {
 		x = x.floating().widen()
 	}
-	outside := n.scalar(tensor.Bool, 0)
+	outside := n.boolean(false)
 	for _, s := range n.stretches(x, legacy, transform == "tf_crop_and_resize") {
 		if s.to == s.from && s.scale == 1 && s.start == 0 && s.end == 1 {
 			continue

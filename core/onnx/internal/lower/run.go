@@ -125,7 +125,8 @@ func (n *node) operator() Operator {
 	require(n.Domain != "" || n.opset != 0, "the model does not say which opset it uses")
 	require(len(n.args) <= o.inputs, "it has %d inputs, but takes at most %d", len(n.args), o.inputs)
 	for _, a := range n.Attributes {
-		if !strings.HasPrefix(a.Name, annotationPrefix) && !slices.Contains(strings.Fields(o.attributes), a.Name) {
+		const reuseHint = "consumed_inputs" // of the first opsets
+		if !strings.HasPrefix(a.Name, annotationPrefix) && a.Name != reuseHint && !slices.Contains(strings.Fields(o.attributes), a.Name) {
 			refuse("the attribute %q is not supported", a.Name)
 		}
 	}
@@ -163,6 +164,7 @@ func (n *node) call(body *format.Graph, args ...value) []value {
 // setAll gives the node's outputs their values, and returns the first.
 func (n *node) setAll(values []value) value {
 	require(len(values) >= len(n.results), "it names %d outputs, but makes %d", len(n.results), len(values))
+	require(len(values) > 0, "it makes no output")
 	copy(n.results, values)
 	return values[0]
 }

@@ -16,7 +16,7 @@ func shapeOperators() []Operator {
 		op("Flatten", 1, "axis", flatten),
 		op("Identity", 1, "", identity),
 		op("Pad", 4, "mode pads value", pad),
-		op("Reshape", 2, "allowzero", reshape),
+		op("Reshape", 2, "allowzero shape", reshape),
 		op("Slice", 5, "starts ends axes", slice),
 		op("SpaceToDepth", 1, "blocksize", spaceToDepth),
 		op("Split", 2, "axis split num_outputs", split),

@@ -20,11 +20,9 @@ type stored struct {
 	class ir.Class
 	data  *tensor.Data
 
-	tracked bool // it has an update
+	statistic bool  // it is a running mean or variance
+	next      *expr // the value that it takes at the end of each micro-batch, if it changes
 }
-
-// update is a new value that a weight takes at the end of each micro-batch.
-type update struct{ weight, value *expr }
 
 // isWeight reports whether an initializer of the main graph can be trained.
 func isWeight(t *format.Tensor) bool {
@@ -49,7 +47,7 @@ func (g *graph) stored(t *format.Tensor, name string, main bool) *expr {
 	x := g.leaf(dtype, t.Shape)
 	switch small := data.Size() <= maxReadBytes; {
 	case main && isWeight(t):
-		x.stored = &stored{name: name, class: ir.Weight, data: data}
+		x.stored, x.varies = &stored{name: name, class: ir.Weight, data: data}, g.Training
 	case data.Size() == 0:
 		x = g.constant(tensor.New(dtype, t.Shape...))
 	case small && replaced:
@@ -78,12 +76,31 @@ func (g *graph) checkReplacements(initializers map[string]*format.Tensor) {
 	}
 }
 
+func (x *expr) isWeight() bool { return x.stored != nil && x.stored.class == ir.Weight }
+
+// markStatistic keeps x, if it is a weight, from being trained by its gradient.
+func markStatistic(x *expr) {
+	if x.isWeight() {
+		x.stored.statistic = true
+	}
+}
+
+// latest returns a running statistic as earlier uses of its layer have left it.
+func latest(x *expr) *expr {
+	if x.isWeight() && x.stored.next != nil {
+		return x.stored.next
+	}
+	return x
+}
+
 // track makes a weight that is a running statistic follow its new value during training.
-func (g *graph) track(weight, value *expr) {
-	if !g.Training || weight.stored == nil || weight.stored.class != ir.Weight {
+func (g *graph) track(x, next *expr) {
+	if !g.Training || !x.isWeight() {
 		return
 	}
-	require(!weight.stored.tracked, "it updates the running statistic %q a second time in one step", weight.stored.name)
-	weight.stored.tracked = true
-	g.updates = append(g.updates, update{weight, value})
+	require(g.speculating == 0, "it updates %q, in a subgraph that the data may or may not select", x.stored.name)
+	if x.stored.next == nil {
+		g.updated = append(g.updated, x)
+	}
+	x.stored.next = next
 }
