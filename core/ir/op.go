@@ -1,6 +1,9 @@
 package ir
 
-import "fmt"
+import (
+	"fmt"
+	"strings"
+)
 
 // Op is one operation.
 type Op struct {
@@ -125,6 +128,23 @@ func (op *Op) Layer() string {
 		return ""
 	}
 	return op.Origin.Node.Layer
+}
+
+// Block returns the op's [Op.Layer] up to its first numbered module, such as
+// "encoder.layer.3" or "encoder.layer_3", or "" if it has none. Blocks are what a model repeats.
+func (op *Op) Block() string {
+	path, end, suffixed := op.Layer(), 0, ""
+	for part := range strings.SplitSeq(path, ".") {
+		end += len(part) + 1
+		switch stem := strings.TrimRight(part, "0123456789"); {
+		case stem == part:
+		case stem == "":
+			return path[:end-1]
+		case suffixed == "" && strings.HasSuffix(stem, "_"):
+			suffixed = path[:end-1]
+		}
+	}
+	return suffixed
 }
 
 // String describes the op for a user, in the model's names.
