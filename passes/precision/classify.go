@@ -1,0 +1,219 @@
+package precision
+
+import (
+	"math"
+	"slices"
+
+	"github.com/passmgr/passmgr/core/ir"
+	"github.com/passmgr/passmgr/core/pass"
+	"github.com/passmgr/passmgr/core/tensor"
+)
+
+// The range of float16's normal numbers.
+const (
+	largest  = 65504
+	smallest = 1.0 / (1 << 14)
+)
+
+// smallWindow is the most entries of a pooling window that are summed in float16.
+const smallWindow = 16
+
+// A need says what a value asks of the ops that use it. The strongest among an op's arguments decides.
+type need uint8
+
+const (
+	// Constants and weights suit either type.
+	either need = iota
+	// An ordinary activation wants the narrow type.
+	ordinary
+	// A sum, a count or an epsilon needs more digits or range. It stops
+	// mattering once it has been applied to a larger tensor.
+	precise
+	// A huge constant or an input may hold anything, and so may all that is made
+	// from it, up to a product or a function with a bounded result.
+	unbounded
+)
+
+// converter holds what is decided for the whole module.
+type converter struct {
+	m        *ir.Module
+	to       tensor.DType
+	excepted map[string]bool
+	vars     map[*ir.Var]need // those with either may change type
+}
+
+func (c *converter) converts(t *ir.Type) bool { return t.DType.IsFloat() && t.DType != c.to }
+
+// isArithmetic reports whether op is pure, and works on floats of another type than the new one.
+func (c *converter) isArithmetic(op *ir.Op) bool {
+	return op.Kind.Is(ir.Pure) && op.Kind != ir.Const &&
+		(c.converts(op.Result().Type) || slices.ContainsFunc(op.Args, func(v *ir.Value) bool { return c.converts(v.Type) }))
+}
+
+// classifyVars looks for values that float16 cannot hold, such as a mask. The
+// operands of products and the tables of gathers are spared, since they are
+// nearly all of a model's bytes and would have to be narrow in any case.
+func (c *converter) classifyVars(u *pass.Unit) {
+	c.vars = map[*ir.Var]need{}
+	suspect := map[*ir.Var]bool{}
+	for _, f := range c.m.Funcs {
+		views := f.Views()
+		for _, op := range f.Ops {
+			if op.Kind == ir.Write || op.Kind == ir.Accumulate {
+				c.vars[op.Var()] = precise
+			}
+			for _, v := range op.Args {
+				if views[v.ID] != nil && !isProduct(op) && op.Kind != ir.Gather && op.Kind != ir.Reshape {
+					suspect[views[v.ID]] = true
+				}
+			}
+		}
+	}
+	for _, v := range c.m.Vars {
+		if v.Remote || v.Whole != nil || v.Class != ir.Weight && v.Class != ir.Constant {
+			c.vars[v] = precise
+		}
+		if !suspect[v] || v.Init == nil || !c.converts(v.Type) || c.to != tensor.F16 {
+			continue
+		}
+		// Compiling needs no weights, so their file may be absent.
+		if values, err := v.Init.Load(); err == nil && magnitude(values) > largest {
+			c.vars[v] = unbounded
+			u.Remark("%v holds numbers beyond float16, and keeps its type", v)
+		}
+	}
+}
+
+// magnitude returns the largest finite absolute value in t.
+func magnitude(t *tensor.Tensor) (most float64) {
+	for i := range t.Len() {
+		if x := math.Abs(t.Float(i)); x > most && !math.IsInf(x, 0) {
+			most = x
+		}
+	}
+	return most
+}
+
+// A plan says which ops of a function take the new type.
+type plan struct {
+	*converter
+	f      *ir.Func
+	needs  []need // by value id
+	narrow []bool // by op id
+
+	usedNarrow  []bool // by value id
+	narrowReads []*ir.Var
+}
+
+func (c *converter) classify(f *ir.Func) *plan {
+	p := &plan{converter: c, f: f, needs: make([]need, f.ValueIDs()), narrow: make([]bool, f.OpIDs())}
+	for _, v := range f.Params {
+		p.needs[v.ID] = unbounded
+	}
+	for _, op := range f.Ops {
+		result := unbounded
+		switch {
+		case op.Kind == ir.Read:
+			result = c.vars[op.Var()]
+		case op.Kind == ir.Const:
+			result = constNeed(op)
+		case c.isArithmetic(op):
+			result, p.narrow[op.ID] = p.decide(op)
+			node := op.Origin.Node
+			p.narrow[op.ID] = (p.narrow[op.ID] || c.to == tensor.F32) && (node == nil || !c.excepted[node.Layer] && !c.excepted[node.Name])
+		}
+		for _, v := range op.Results {
+			p.needs[v.ID] = result
+		}
+	}
+	return p
+}
+
+func constNeed(op *ir.Op) need {
+	switch most := magnitude(ir.AttrValues.Of(op.Attrs)); {
+	case most > largest:
+		return unbounded
+	case most > 0 && most < smallest:
+		return precise
+	}
+	return either
+}
+
+// decide returns what op's result needs, and whether op itself can be narrow.
+func (p *plan) decide(op *ir.Op) (result need, narrow bool) {
+	var longest [unbounded + 1]int // of the arguments with each need
+	for _, v := range op.Args {
+		if p.converts(v.Type) {
+			n := p.needs[v.ID]
+			result, longest[n] = max(result, n), max(longest[n], v.Type.Len())
+		} else if v.Type.DType.Size() > 1 && op.Kind == ir.Cast {
+			return precise, false // positions and counts, or the model's own request for more digits
+		} else {
+			result = max(result, ordinary)
+		}
+	}
+	switch {
+	case result == either: // arithmetic on constants alone costs little; findUses settles their rearranging
+		return either, false
+	case isProduct(op):
+		return ordinary, true
+	case hasBoundedResult(op.Kind):
+		return ordinary, result == ordinary
+	case canOverflow(op):
+		return max(result, precise), false
+	case result == precise && op.Kind.Is(ir.Elementwise) && longest[ordinary] > longest[precise]:
+		return ordinary, false
+	}
+	return result, result == ordinary
+}
+
+func isProduct(op *ir.Op) bool {
+	if op.Kind == ir.MatMul { // an outer product, as of positions and frequencies, is only a multiplication
+		inner := -1
+		if ir.AttrTransposeA.Of(op.Attrs) {
+			inner = -2
+		}
+		return op.Args[0].Type.Dim(inner) > 1
+	}
+	return op.Kind == ir.Conv || op.Kind == ir.ConvTranspose || op.Kind == ir.ConvWeights
+}
+
+func hasBoundedResult(kind ir.Kind) bool {
+	switch kind {
+	case ir.Softmax, ir.Sigmoid, ir.Tanh, ir.Erf, ir.Sin, ir.Cos, ir.Atan2, ir.Sign, ir.Normalize:
+		return true
+	}
+	return false
+}
+
+// canOverflow reports whether op makes results beyond float16 from modest arguments.
+func canOverflow(op *ir.Op) bool {
+	combine := ir.AttrCombine.Of(op.Attrs)
+	switch op.Kind {
+	case ir.Exp, ir.Expm1, ir.Pow:
+		return true
+	case ir.Mul:
+		return op.Args[0] == op.Args[1]
+	case ir.Reduce:
+		return combine == ir.CombineSum || combine == ir.CombineProd
+	case ir.Pool:
+		return combine == ir.CombineSum && tensor.Count(ir.AttrWindow.Of(op.Attrs)) > smallWindow
+	}
+	return false
+}
+
+// findUses walks back from the narrow ops, to the constants and weights that they take.
+func (p *plan) findUses() {
+	p.usedNarrow = make([]bool, p.f.ValueIDs())
+	for _, op := range slices.Backward(p.f.Ops) {
+		if len(op.Results) == 1 && p.usedNarrow[op.Result().ID] && p.needs[op.Result().ID] == either && p.converts(op.Result().Type) {
+			if op.Kind == ir.Read {
+				p.narrowReads = append(p.narrowReads, op.Var())
+			}
+			p.narrow[op.ID] = p.narrow[op.ID] || op.Kind.Is(ir.Movement)
+		}
+		for _, v := range op.Args {
+			p.usedNarrow[v.ID] = p.usedNarrow[v.ID] || p.narrow[op.ID]
+		}
+	}
+}

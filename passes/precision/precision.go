@@ -1,0 +1,118 @@
+// Package precision computes a model in another float type.
+//
+// Weights and the bulk of the arithmetic take the new type. What would overflow
+// or lose its meaning in float16 is found first (classify.go) and left as it
+// is, and casts are put between the two (convert.go).
+package precision
+
+import (
+	"context"
+	"slices"
+
+	"github.com/passmgr/passmgr/core/diag"
+	"github.com/passmgr/passmgr/core/ir"
+	"github.com/passmgr/passmgr/core/pass"
+	"github.com/passmgr/passmgr/core/tensor"
+)
+
+// Options are the settings of the pass.
+type Options struct {
+	To              string   `opt:"to" enum:"float16,float32" doc:"the type to compute in"`
+	Except          []string `opt:"except" doc:"layers or nodes that keep their types: names, or patterns with *"`
+	LossScale       float64  `opt:"loss_scale" min:"1" max:"32768" doc:"float16 training: a factor on the gradients, so that small ones do not vanish"`
+	LossScaleGrowth int      `opt:"loss_scale_growth" min:"0" max:"16777216" doc:"if not 0, an update that overflows is skipped and halves the loss scale, and this many good ones in a row double it"`
+}
+
+const needsTypes = "it works from the sizes of tensors"
+
+// Pass changes the float type.
+var Pass = pass.New(pass.Spec[Options]{
+	Name: "precision",
+	Doc: "compute in float16\n\n" +
+		"Inputs and outputs keep their types on the host. Sums, exponentials, powers, and whatever involves a constant " +
+		"that float16 cannot hold, such as a mask of the lowest float32, stay in the model's type.",
+	Defaults: Options{To: "float16", LossScale: 256},
+	Before: []pass.Rule{
+		{Pass: "autodiff", Why: "gradients take the types of the forward pass, and the loss scale"},
+		{Pass: "partition", Why: needsTypes},
+		{Pass: "offload", Why: needsTypes},
+		{Pass: "pipeline", Why: needsTypes},
+		{Pass: "outline", Why: "calls keep the types of their arguments"},
+		{Pass: "programs", Why: "the entry points load each weight in its type"},
+	},
+	Once:          "a model has one precision",
+	ChangesValues: true,
+	Run:           run,
+})
+
+func run(ctx context.Context, u *pass.Unit, o Options) error {
+	m := u.Module
+	if len(m.Entries) > 0 || slices.ContainsFunc(m.Streams, func(s *ir.Stream) bool { return s.Purpose == ir.Loss }) {
+		return diag.Input("the module already has a loss or entry points").Hint("run this pass before autodiff and programs")
+	}
+	c := &converter{m: m, to: tensor.F16}
+	if o.To == "float32" {
+		c.to = tensor.F32
+	} else {
+		ir.NoteLossScale.Set(&m.Notes, o.LossScale)
+		if o.LossScaleGrowth > 0 {
+			ir.NoteLossScaleGrowth.Set(&m.Notes, o.LossScaleGrowth)
+		}
+	}
+	var err error
+	if c.excepted, err = pass.Match("except", o.Except, nodeNames(m)); err != nil {
+		return err
+	}
+	c.classifyVars(u)
+	var plans []*plan
+	for _, f := range ownFuncs(m) {
+		plans = append(plans, c.classify(f))
+	}
+	converted, kept := 0, 0
+	for _, p := range plans {
+		p.findUses()
+		for _, v := range p.narrowReads {
+			v.Type = v.Type.WithDType(c.to)
+		}
+	}
+	for _, p := range plans {
+		for _, op := range p.f.Ops {
+			if p.narrow[op.ID] {
+				converted++
+			} else if c.isArithmetic(op) {
+				kept++
+			}
+		}
+		if err := p.convert(ctx); err != nil {
+			return err
+		}
+	}
+	u.Stat("converted_ops", converted)
+	u.Stat("kept_ops", kept)
+	return nil
+}
+
+func nodeNames(m *ir.Module) (names []string) {
+	var last *ir.Node
+	for _, f := range m.Funcs {
+		for _, op := range f.Ops {
+			if node := op.Origin.Node; node != nil && node != last {
+				names, last = append(names, node.Layer, node.Name), node
+			}
+		}
+	}
+	return names
+}
+
+// ownFuncs leaves out the expansions of custom ops, which have to go on doing what a backend's own version does.
+func ownFuncs(m *ir.Module) []*ir.Func {
+	custom := map[*ir.Func]bool{}
+	for _, f := range m.Funcs {
+		for _, op := range f.Ops {
+			if op.Kind == ir.Custom {
+				custom[op.Callee()] = true
+			}
+		}
+	}
+	return slices.DeleteFunc(slices.Clone(m.Funcs), func(f *ir.Func) bool { return custom[f] })
+}
