@@ -1,0 +1,167 @@
+package recompute
+
+import (
+	"slices"
+
+	"github.com/passmgr/passmgr/core/ir"
+)
+
+// graph is what is known about a function before any choice. Its tables are by
+// value id, and say nothing of views: a reshape goes with its [ir.Value.Base].
+type graph struct {
+	f       *ir.Func
+	forward []*ir.Op
+
+	fixed []bool // it cannot be made again, or the model asks to keep it
+	free  []bool // it is a constant or a weight, at most rearranged
+	saved []bool // the backward pass uses it
+
+	savedBytes int
+}
+
+func newGraph(f *ir.Func) *graph {
+	n := f.ValueIDs()
+	g := &graph{f: f, fixed: slices.Repeat([]bool{true}, n), free: make([]bool, n), saved: make([]bool, n)}
+	var effects ir.Effects
+	written, views := map[ir.Symbol]bool{}, f.Views()
+	for _, op := range f.Ops {
+		for _, a := range effects.Of(op) {
+			written[a.Symbol] = written[a.Symbol] || a.Writes
+		}
+	}
+	isForward := make([]bool, f.OpIDs())
+	for _, op := range f.Ops {
+		if isBackward(op) {
+			for _, v := range op.Args {
+				if v = v.Base(); v.Def != nil && isForward[v.Def.ID] && !g.saved[v.ID] {
+					g.saved[v.ID] = true
+					g.savedBytes += g.bytes(v)
+				}
+			}
+			continue
+		}
+		g.forward, isForward[op.ID] = append(g.forward, op), true
+		// A variable that the function changes, such as the random state, would have another value the second time.
+		repeatable := op.Kind.Is(ir.Pure|ir.Composite) || op.Kind == ir.Read && !written[op.Var()]
+		free := op.Kind.Is(ir.Movement) || op.Kind == ir.Const || op.Kind == ir.Iota || op.Kind == ir.Read
+		for _, v := range op.Args {
+			repeatable = repeatable && (views[v.ID] == nil || !written[views[v.ID]])
+			free = free && g.free[v.ID]
+		}
+		for _, v := range op.Results {
+			g.fixed[v.ID], g.free[v.ID] = !repeatable, repeatable && free
+			if isCheckpoint(op) {
+				g.fixed[v.Base().ID] = true
+			}
+		}
+	}
+	return g
+}
+
+func isCheckpoint(op *ir.Op) bool { return !ir.NoteWantRecompute.Or(op.Notes, true) }
+
+// bytes returns the memory that keeping v takes.
+func (g *graph) bytes(v *ir.Value) int {
+	if g.free[v.ID] || v.Base() != v {
+		return 0
+	}
+	return v.Type.Size()
+}
+
+// savedBy returns the bytes of op's results that the backward pass uses.
+func (g *graph) savedBy(op *ir.Op) (bytes int) {
+	for _, v := range op.Results {
+		if g.saved[v.ID] {
+			bytes += g.bytes(v)
+		}
+	}
+	return bytes
+}
+
+// serves reports whether op is one that clones are made for. A copy is not,
+// since its argument is on another IPU than the gradients beside it.
+func (g *graph) serves(op *ir.Op) bool { return isBackward(op) && op.Kind != ir.Copy }
+
+// A plan says which forward values are kept.
+type plan struct {
+	*graph
+	kept     []bool // by value id
+	segments int
+
+	// Estimates for one micro-batch, over all IPUs.
+	heldBytes int // of kept values that the backward pass needs
+	peakBytes int // with those of the segment being rerun
+}
+
+// newPlan takes each forward op's segment, by op id and numbered in order of
+// appearance. Only ops that rerun accepts are rerun; nil accepts all but the last segments.
+func (g *graph) newPlan(segment []int, rerun func(*ir.Op) bool) *plan {
+	p := &plan{graph: g, kept: slices.Clone(g.fixed)}
+	for _, op := range g.forward {
+		p.segments = max(p.segments, segment[op.ID]+1)
+	}
+	if rerun == nil {
+		tail := g.tail(segment, p.segments)
+		rerun = func(op *ir.Op) bool { return segment[op.ID] < tail }
+	}
+	for _, op := range g.forward {
+		for _, v := range op.Results {
+			p.kept[v.ID] = p.kept[v.ID] || !rerun(op) && !g.free[v.ID]
+		}
+		for _, v := range op.Args {
+			if v = v.Base(); v.Def != nil && segment[v.Def.ID] != segment[op.ID] && op.Kind != ir.Copy && !g.free[v.ID] {
+				p.kept[v.ID] = true
+			}
+		}
+	}
+	p.estimate(segment)
+	return p
+}
+
+// tail returns the first segment that is not worth rerunning: the backward pass
+// begins with it, and it is little larger than the others will be in their turn.
+func (g *graph) tail(segment []int, segments int) int {
+	bytes, stage := make([]int, segments), make([]int, segments)
+	for _, op := range g.forward {
+		bytes[segment[op.ID]] += g.savedBy(op)
+		stage[segment[op.ID]] = ir.NoteStage.Of(op.Notes)
+	}
+	first := segments - 1
+	for first > 0 && bytes[first] == 0 {
+		first--
+	}
+	if first <= 0 {
+		return 0
+	}
+	room := slices.Max(bytes[:first])*5/4 - bytes[first]
+	for first > 1 && bytes[first-1] <= room && stage[first-1] == stage[first] {
+		first--
+		room -= bytes[first]
+	}
+	return first
+}
+
+func (p *plan) estimate(segment []int) {
+	needed := slices.Clone(p.saved)
+	held, remade := make([]int, p.segments), make([]int, p.segments)
+	for _, op := range slices.Backward(p.forward) {
+		for _, v := range op.Results {
+			switch {
+			case !needed[v.ID]:
+			case p.kept[v.ID]:
+				held[segment[op.ID]] += p.bytes(v)
+			default:
+				if p.saved[v.ID] {
+					remade[segment[op.ID]] += p.bytes(v)
+				}
+				for _, arg := range op.Args {
+					needed[arg.Base().ID] = true
+				}
+			}
+		}
+	}
+	for i := range held {
+		p.heldBytes += held[i]
+		p.peakBytes = max(p.peakBytes, p.heldBytes+remade[i])
+	}
+}

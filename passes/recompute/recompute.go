@@ -1,0 +1,146 @@
+// Package recompute saves memory in training: the backward pass reruns forward
+// ops rather than keep their results.
+//
+// The forward ops are cut into segments (segments.go). What passes from one
+// segment to another is kept, as a checkpoint (plan.go), and the rest is cloned
+// just ahead of the gradient that needs it.
+package recompute
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/passmgr/passmgr/core/diag"
+	"github.com/passmgr/passmgr/core/ir"
+	"github.com/passmgr/passmgr/core/pass"
+)
+
+// Options are the settings of the pass.
+type Options struct {
+	Mode        string   `opt:"mode" enum:"auto,layers,stages,balanced,norms" doc:"what to keep: the inputs of numbered layers; of stages; of runs chosen by size; or all but the results of norms"`
+	Checkpoints []string `opt:"checkpoints" doc:"tensors to keep, or layers whose inputs and outputs to keep: names, or patterns with *"`
+}
+
+const (
+	auto     = "auto"
+	layers   = "layers"
+	stages   = "stages"
+	balanced = "balanced"
+	norms    = "norms"
+	marked   = "marked" // only the ops that the model's annotations name are rerun
+)
+
+// Pass reruns forward ops in the backward pass.
+var Pass = pass.New(pass.Spec[Options]{
+	Name: "recompute",
+	Doc: "rerun forward ops in the backward pass, to keep fewer activations\n\n" +
+		"By default it follows `checkpoints` or the model's annotations. With neither it keeps the input of each numbered layer, " +
+		"or if that saves little, cuts by size. What enters a stage is always kept, and the last segment, next to the loss, is not rerun.",
+	Defaults: Options{Mode: auto},
+	After:    []pass.Rule{{Pass: "autodiff", Why: "it works on the backward pass"}},
+	Before: []pass.Rule{
+		{Pass: "offload", Why: "only the checkpoints are worth moving off the chip"},
+		{Pass: "pipeline", Why: "it decides what has to be stashed"},
+		{Pass: "outline", Why: "it does not look inside calls"},
+	},
+	Once: "what is rerun is no longer kept",
+	Run:  run,
+})
+
+func run(ctx context.Context, u *pass.Unit, o Options) error {
+	m := u.Module
+	// batchserial may have moved both directions into the body of a loop.
+	funcs := slices.DeleteFunc(slices.Clone(m.Funcs), func(f *ir.Func) bool { return !slices.ContainsFunc(f.Ops, isBackward) })
+	if len(funcs) == 0 {
+		u.Warn("there is no backward pass, so nothing is recomputed")
+		return nil
+	}
+	if o.Mode == balanced && len(o.Checkpoints) > 0 {
+		return diag.Option("checkpoints", `mode "balanced" chooses its own`).Hint("remove one of the two")
+	}
+	named, err := pass.Match("checkpoints", o.Checkpoints, names(funcs))
+	if err != nil {
+		return err
+	}
+	var clones, segments int
+	var before, after int
+	for _, f := range funcs {
+		g := newGraph(f)
+		p, mode := g.choose(o.Mode, named)
+		if mode != o.Mode && g.savedBytes > 0 {
+			u.Remark("%v: the mode is %s", f, mode)
+		}
+		n, err := p.apply(ctx, m)
+		if err != nil {
+			return err
+		}
+		clones, segments, before, after = clones+n, segments+p.segments, before+g.savedBytes, after+p.heldBytes
+	}
+	if clones == 0 {
+		u.Warn("nothing is recomputed, since all that the backward pass needs is a checkpoint or next to the loss")
+	}
+	u.Stat("recomputed_ops", clones)
+	u.Stat("segments", segments)
+	u.Stat("kept_bytes_before", before)
+	u.Stat("kept_bytes", after)
+	return nil
+}
+
+func isBackward(op *ir.Op) bool { return ir.NoteBackward.Of(op.Notes) }
+
+// names returns the forward tensors, and every layer with those around it.
+func names(funcs []*ir.Func) (all []string) {
+	seen := map[string]bool{"": true}
+	for _, f := range funcs {
+		for _, op := range f.Ops {
+			for path := op.Layer(); !seen[path]; path = parent(path) {
+				all, seen[path] = append(all, path), true
+			}
+			for _, v := range op.Results {
+				if v.Name != "" {
+					all = append(all, v.Name)
+				}
+			}
+		}
+	}
+	return all
+}
+
+func parent(path string) string { return path[:max(strings.LastIndexByte(path, '.'), 0)] }
+
+// apply makes the backward ops use clones of what is not kept, and returns their number.
+func (p *plan) apply(ctx context.Context, m *ir.Module) (clones int, err error) {
+	type key struct {
+		op    *ir.Op
+		stage int
+	}
+	cloneOf := map[key]*ir.Op{}
+	var again func(b *ir.Builder, v *ir.Value) *ir.Value
+	again = func(b *ir.Builder, v *ir.Value) *ir.Value {
+		if p.kept[v.Base().ID] {
+			return v
+		}
+		k := key{v.Def, ir.NoteStage.Of(b.Notes)}
+		if cloneOf[k] == nil {
+			args := make([]*ir.Value, len(v.Def.Args))
+			for i, arg := range v.Def.Args {
+				args[i] = again(b, arg)
+			}
+			clone := b.Clone(v.Def, args...)
+			clone.Notes, clone.Origin.Pass = ir.NoteRecomputed.With(b.Notes, true), ""
+			cloneOf[k] = clone
+		}
+		return cloneOf[k].Results[slices.Index(v.Def.Results, v)]
+	}
+	err = m.RewriteFunc(ctx, p.f, func(b *ir.Builder, op *ir.Op) error {
+		for i, v := range op.Args {
+			if p.serves(op) {
+				op.Args[i] = again(b, v)
+			}
+		}
+		return nil
+	})
+	p.f.Prune()
+	return len(cloneOf), err
+}

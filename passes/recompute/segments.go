@@ -1,0 +1,147 @@
+package recompute
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/passmgr/passmgr/core/ir"
+)
+
+// choose returns the plan for a mode, and the mode that auto came to.
+func (g *graph) choose(mode string, named map[string]bool) (*plan, string) {
+	isMarked := func(op *ir.Op) bool { return ir.NoteWantRecompute.Of(op.Notes) }
+	for _, op := range g.forward {
+		for _, v := range op.Results {
+			g.fixed[v.Base().ID] = g.fixed[v.Base().ID] || named[v.Name] && !named[op.Layer()]
+		}
+	}
+	switch {
+	case mode != auto:
+	case len(named) > 0:
+		mode = stages
+	case slices.ContainsFunc(g.forward, isMarked):
+		mode = marked
+	case slices.ContainsFunc(g.forward, isCheckpoint):
+		mode = stages
+	}
+	switch mode {
+	case marked:
+		return g.newPlan(g.cutAtNames(nil, false), isMarked), mode
+	case norms:
+		return g.newPlan(g.cutAtNames(nil, false), func(op *ir.Op) bool { return isNorm(op) || isMarked(op) }), mode
+	case balanced:
+		return g.balance(), mode
+	case stages, layers:
+		return g.newPlan(g.cutAtNames(named, mode == layers), nil), mode
+	}
+	// The layers may have no numbers, or be single ops, whose inputs are all that there is.
+	p := g.newPlan(g.cutAtNames(nil, true), nil)
+	if p.peakBytes > g.savedBytes*3/4 {
+		if other := g.balance(); other.peakBytes < p.peakBytes {
+			return other, balanced
+		}
+	}
+	return p, layers
+}
+
+func isNorm(op *ir.Op) bool {
+	return op.Kind == ir.Normalize || op.Origin.Node != nil && strings.HasSuffix(op.Origin.Node.Type, "Normalization")
+}
+
+// cutAtNames gives a segment to each stage, named layer and, if asked, block.
+// The ops between them form others, and a checkpoint ends one.
+func (g *graph) cutAtNames(named map[string]bool, blocks bool) []int {
+	type key struct {
+		layer              string
+		after              bool // the layer, not in it
+		stage, checkpoints int
+	}
+	segment, numbers := make([]int, g.f.OpIDs()), map[key]int{}
+	var k key
+	for _, op := range g.forward {
+		layer := ""
+		for path := op.Layer(); len(named) > 0 && path != ""; path = parent(path) {
+			if named[path] {
+				layer = path
+			}
+		}
+		if layer == "" && blocks {
+			layer = op.Block()
+		}
+		if layer != "" {
+			k.layer = layer
+		}
+		if op.Origin.Node != nil {
+			k.after = layer == ""
+		}
+		k.stage = ir.NoteStage.Or(op.Notes, k.stage)
+		if _, ok := numbers[k]; !ok {
+			numbers[k] = len(numbers)
+		}
+		segment[op.ID] = numbers[k]
+		if isCheckpoint(op) || !named[op.Layer()] && slices.ContainsFunc(op.Results, func(v *ir.Value) bool { return named[v.Name] }) {
+			k.checkpoints++
+		}
+	}
+	return segment
+}
+
+// balance tries ever smaller budgets, and returns the plan with the lowest peak.
+func (g *graph) balance() *plan {
+	const tries = 16
+	crossing := g.crossing()
+	best := g.newPlan(g.cutAtNames(nil, false), nil)
+	for i, budget := 0, g.savedBytes; i < tries; i++ {
+		budget = budget * 3 / 4
+		if p := g.newPlan(g.cutBySize(crossing, budget), nil); p.peakBytes < best.peakBytes {
+			best = p
+		}
+	}
+	return best
+}
+
+// crossing returns, for each forward op, the bytes that a cut just after it would have to keep.
+func (g *graph) crossing() []int {
+	bytes, used := make([]int, len(g.forward)), make([]bool, g.f.ValueIDs())
+	live := 0
+	for i, op := range slices.Backward(g.forward) {
+		bytes[i] = live
+		for _, v := range op.Results {
+			if used[v.ID] {
+				live -= g.bytes(v)
+			}
+		}
+		for _, v := range op.Args {
+			if v = v.Base(); !used[v.ID] {
+				used[v.ID], live = true, live+g.bytes(v)
+			}
+		}
+	}
+	return bytes
+}
+
+// cutBySize makes segments that fit in the budget beside the checkpoints before
+// them, so they shrink as they go. Each ends where least crosses in its second half.
+func (g *graph) cutBySize(crossing []int, budget int) []int {
+	segment, room := make([]int, g.f.OpIDs()), budget
+	for n, start := 0, 0; start < len(g.forward); n++ {
+		end, bytes, stage := -1, 0, ir.NoteStage.Of(g.forward[start].Notes)
+		for i := start; ; i++ {
+			if i == len(g.forward) || ir.NoteStage.Of(g.forward[i].Notes) != stage {
+				end = i - 1
+				break
+			}
+			if bytes += g.savedBy(g.forward[i]); bytes > room && end >= 0 {
+				break
+			}
+			if 2*bytes >= room && (end < 0 || crossing[i] <= crossing[end]) {
+				end = i
+			}
+		}
+		for ; start <= end; start++ {
+			segment[g.forward[start].ID] = n
+		}
+		room = max(room-crossing[end], budget/4)
+	}
+	return segment
+}
