@@ -1,0 +1,134 @@
+// Package outline makes repeated layers and slices calls of one function, so
+// that their code is on the device only once.
+//
+// Each function's ops are cut into runs (runs.go). A run's arithmetic is a
+// region, whose shape is written down as a signature (region.go), and regions
+// with the same signature share a function (share.go).
+package outline
+
+import (
+	"context"
+	"slices"
+
+	"github.com/passmgr/passmgr/core/ir"
+	"github.com/passmgr/passmgr/core/order"
+	"github.com/passmgr/passmgr/core/pass"
+)
+
+// Options are the settings of the pass.
+type Options struct {
+	MinOps int `opt:"min_ops" min:"1" doc:"the fewest ops that are worth a function"`
+}
+
+// Pass shares repeated code.
+var Pass = pass.New(pass.Spec[Options]{
+	Name: "outline",
+	Doc: "make repeated layers and slices one function, to save code memory\n\n" +
+		"Weights, and constants that differ, become arguments. Code is shared within an IPU. The weight update is left in place.",
+	Defaults: Options{MinOps: 6},
+	Before:   []pass.Rule{{Pass: "schedule", Why: "the new functions have to be ordered too"}},
+	Run:      run,
+})
+
+func run(ctx context.Context, u *pass.Unit, o Options) error {
+	m := u.Module
+	before := codeBytes(u)
+	var groups [][]*region
+	var bodies []*body
+	signatures, steps := numbering[string]{}, numbering[step]{}
+	for _, f := range candidates(m) {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		b := newBody(f)
+		bodies = append(bodies, b)
+		for _, run := range b.runs(o.MinOps) {
+			r := b.newRegion(run)
+			if len(r.inner) < o.MinOps || len(r.results) == 0 {
+				continue
+			}
+			n := signatures.of(r.signature(steps))
+			if n == len(groups) {
+				groups = append(groups, nil)
+			}
+			groups[n] = append(groups[n], r)
+		}
+	}
+	groups = slices.DeleteFunc(groups, func(group []*region) bool { return len(group) < 2 })
+	for _, group := range groups {
+		for _, r := range group {
+			r.body.regions = append(r.body.regions, r)
+		}
+	}
+	for _, b := range bodies {
+		if len(b.regions) > 0 && !b.canMerge() {
+			u.Remark("%v is left as it is: its scheduling edges interleave the ops that would be called", b.f)
+			b.regions = nil
+		}
+	}
+	functions, calls := 0, 0
+	for _, group := range groups {
+		if group = slices.DeleteFunc(group, func(r *region) bool { return r.body.regions == nil }); len(group) > 1 {
+			share(m, group)
+			functions, calls = functions+1, calls+len(group)
+		}
+	}
+	for _, b := range bodies {
+		b.callRegions(m)
+	}
+	u.Stat("functions", functions)
+	u.Stat("calls", calls)
+	u.Stat("code_bytes_before", before)
+	u.Stat("code_bytes", codeBytes(u))
+	return nil
+}
+
+// candidates leaves out the update, whose results would no longer be computed
+// in their variables, the expansions of custom ops, and code that is kept off the chip.
+func candidates(m *ir.Module) []*ir.Func {
+	spared := map[ir.Symbol]bool{}
+	for _, f := range m.Funcs {
+		spared[f] = spared[f] || f.Role == ir.RoleUpdate
+		for _, op := range f.Ops {
+			for _, symbol := range op.Refs {
+				spared[symbol] = spared[symbol] || op.Kind == ir.Custom || op.Kind.Is(ir.Transfers)
+			}
+		}
+	}
+	return slices.DeleteFunc(slices.Clone(m.Funcs), func(f *ir.Func) bool { return spared[f] })
+}
+
+func codeBytes(u *pass.Unit) (sum int64) {
+	for _, f := range u.Module.Funcs {
+		for _, bytes := range u.Target.FuncCode(f) {
+			sum += bytes
+		}
+	}
+	return sum
+}
+
+// canMerge reports whether the function's edges can still be met once each region is one op.
+// Ops need not obey edges yet, so being together in the list does not settle that.
+func (b *body) canMerge() bool {
+	if !slices.ContainsFunc(b.f.Edges, func(e ir.Edge) bool { return e.From.ID > e.To.ID }) {
+		return true
+	}
+	trial := *b.f
+	trial.Edges = nil
+	inRegion := make([]bool, b.f.OpIDs())
+	for _, r := range b.regions {
+		for i, op := range r.run {
+			if inRegion[op.ID] = true; i > 0 {
+				trial.Edges = append(trial.Edges, ir.Edge{From: r.run[i-1], To: op, Kind: ir.Link})
+			}
+		}
+	}
+	for _, e := range b.f.Edges {
+		if inRegion[e.From.ID] || inRegion[e.To.ID] {
+			e.Kind = ir.Before
+		}
+		trial.Edges = append(trial.Edges, e)
+	}
+	_, err := order.NewChecker(&trial)
+	return err == nil
+}
