@@ -8,10 +8,13 @@ import (
 	"github.com/passmgr/passmgr/passes/autodiff"
 	"github.com/passmgr/passmgr/passes/batchserial"
 	"github.com/passmgr/passmgr/passes/optimizer"
+	"github.com/passmgr/passmgr/passes/outline"
 	"github.com/passmgr/passmgr/passes/output"
 	"github.com/passmgr/passmgr/passes/partition"
 	"github.com/passmgr/passmgr/passes/pipeline"
+	"github.com/passmgr/passmgr/passes/precision"
 	"github.com/passmgr/passmgr/passes/programs"
+	"github.com/passmgr/passmgr/passes/recompute"
 	"github.com/passmgr/passmgr/passes/schedule"
 )
 
@@ -21,11 +24,14 @@ func builtins() manager.Registry {
 	return manager.Registry{
 		Passes: []*pass.Pass{
 			output.Pass,
+			precision.Pass,
 			autodiff.Pass,
 			optimizer.Pass,
 			partition.Pass,
+			recompute.Pass,
 			batchserial.Pass,
 			pipeline.Pass,
+			outline.Pass,
 			programs.Pass,
 			schedule.Pass,
 		},
