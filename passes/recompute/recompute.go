@@ -118,7 +118,7 @@ func (p *plan) apply(ctx context.Context, m *ir.Module) (clones int, err error) 
 	cloneOf := map[key]*ir.Op{}
 	var again func(b *ir.Builder, v *ir.Value) *ir.Value
 	again = func(b *ir.Builder, v *ir.Value) *ir.Value {
-		if p.kept[v.Base().ID] {
+		if v.Def == nil || isBackward(v.Def) || p.kept[v.Base().ID] {
 			return v
 		}
 		k := key{v.Def, ir.NoteStage.Of(b.Notes)}
