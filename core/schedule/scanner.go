@@ -127,6 +127,15 @@ func (s *scanner) take(c byte) bool {
 	return true
 }
 
+// adjoins is take for when no white space comes first, as is usual. It is small enough to inline.
+func (s *scanner) adjoins(c byte) bool {
+	if s.at >= len(s.window) || s.window[s.at] != c {
+		return false
+	}
+	s.at++
+	return true
+}
+
 // literal consumes text if it comes next in the window, with no white space before it.
 func (s *scanner) literal(text string) bool {
 	if rest := s.window[s.at:]; len(rest) < len(text) || string(rest[:len(text)]) != text {
@@ -146,19 +155,25 @@ func (s *scanner) field(expected string) string {
 
 // open starts an array or object, and reports whether it has a first member.
 func (s *scanner) open(opening, closing byte) bool {
-	if !s.take(opening) {
+	if !s.adjoins(opening) && !s.take(opening) {
 		s.expected(strconv.QuoteRune(rune(opening)))
 		return false
+	}
+	if s.at < len(s.window) && s.window[s.at] > ' ' {
+		return !s.adjoins(closing)
 	}
 	return !s.take(closing)
 }
 
 // more reports whether the array or object has another member.
 func (s *scanner) more(closing byte) bool {
-	if s.literal(",") || s.take(',') {
+	switch {
+	case s.adjoins(','):
 		return true
-	}
-	if !s.take(closing) {
+	case s.adjoins(closing):
+	case s.take(','):
+		return true
+	case !s.take(closing):
 		s.expected("',' or " + strconv.QuoteRune(rune(closing)))
 	}
 	return false
@@ -167,8 +182,7 @@ func (s *scanner) more(closing byte) bool {
 // key returns a member's name, which is valid until the next call of any method, and consumes the colon.
 func (s *scanner) key() []byte {
 	name := s.text()
-	if s.at < len(s.window) && s.window[s.at] == ':' {
-		s.at++
+	if s.adjoins(':') {
 		return name
 	}
 	name = bytes.Clone(name)
@@ -236,14 +250,17 @@ func (s *scanner) word() []byte {
 // digits consumes a plain whole number that is followed at once by a delimiter, as most are.
 func (s *scanner) digits() (n int64, ok bool) {
 	const exactDigits = 15
-	rest := s.window[s.at:]
+	rest, sign := s.window[s.at:], int64(1)
+	if len(rest) > 0 && rest[0] == '-' {
+		rest, sign = rest[1:], -1
+	}
 	for i, c := range rest {
 		if c-'0' > 9 {
 			if i == 0 || i > exactDigits || c != ',' && c != ']' && c != '}' {
 				break
 			}
-			s.at += i
-			return n, true
+			s.at = len(s.window) - len(rest) + i
+			return sign * n, true
 		}
 		n = n*10 + int64(c-'0')
 	}
