@@ -7,6 +7,7 @@ import (
 	"github.com/passmgr/passmgr/core/pass"
 	"github.com/passmgr/passmgr/passes/autodiff"
 	"github.com/passmgr/passmgr/passes/batchserial"
+	"github.com/passmgr/passmgr/passes/exchange"
 	"github.com/passmgr/passmgr/passes/optimizer"
 	"github.com/passmgr/passmgr/passes/outline"
 	"github.com/passmgr/passmgr/passes/output"
@@ -33,6 +34,7 @@ func builtins() manager.Registry {
 			pipeline.Pass,
 			outline.Pass,
 			programs.Pass,
+			exchange.Pass,
 			schedule.Pass,
 		},
 		Backends: []*backend.Backend{model.Backend},

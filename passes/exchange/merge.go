@@ -1,0 +1,191 @@
+package exchange
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"github.com/passmgr/passmgr/core/ir"
+	"github.com/passmgr/passmgr/core/memory"
+	"github.com/passmgr/passmgr/core/order"
+	"github.com/passmgr/passmgr/core/pass"
+	"github.com/passmgr/passmgr/core/schedule"
+	"github.com/passmgr/passmgr/core/target"
+)
+
+// A merger is one attempt at merging a module's transfers.
+type merger struct {
+	Options
+	m      *ir.Module
+	target target.Target
+	oneWay bool // loads and stores of the update stay apart
+
+	live   *memory.Liveness
+	excess map[ir.Place]int64 // by how much the peak is over capacity already; merges may go as high
+	share  float64            // of the free memory, that merges may use
+}
+
+// mostHeld limits what one exchange may move ahead of need or hold back. Beyond
+// it a sync is cheap beside the data, and the memory is what offloading was for.
+func (m *merger) mostHeld(place ir.Place) int64 {
+	if place.IO {
+		return m.target.Capacity(true)
+	}
+	return m.target.Capacity(false) / 8
+}
+
+// merge merges what memory allows. Each merge is checked against what is free
+// where it stands, but merges in a function and its callers add up, and the
+// scheduler and the buffer plan have the last word. So a result that is close
+// to capacity is put to them, and done again with less if it no longer fits.
+func merge(ctx context.Context, u *pass.Unit, o Options) error {
+	m := &merger{Options: o, m: u.Module, target: u.Target}
+	pipeline, _ := u.Earlier("pipeline")
+	m.oneWay = pipeline.Options.String("update") == "overlap_memory_optimized"
+	m.m.Renumber()
+	before := countTransfers(m.m)
+	var explanation string
+	for _, m.share = range []float64{1, 0.5, 0.125, 0} {
+		undo := m.snapshot()
+		var fitted bool
+		explanation, fitted = m.attempt()
+		if !fitted || m.share == 0 || m.roomy() {
+			break
+		}
+		if fits, err := m.fits(ctx); err != nil {
+			return err
+		} else if fits {
+			break
+		}
+		undo()
+	}
+	if m.share < 1 {
+		u.Remark("merges use only %g of the free memory, since with more the model does not fit", m.share)
+	}
+	if explanation != "" {
+		u.Warn("%s", explanation)
+	}
+	u.Stat("segments_before", before)
+	u.Stat("segments", countTransfers(m.m))
+	return ctx.Err()
+}
+
+func countTransfers(m *ir.Module) (n int) {
+	for _, f := range m.Funcs {
+		n += countIn(f)
+	}
+	return n
+}
+
+func countIn(f *ir.Func) (n int) {
+	for _, op := range f.Ops {
+		if op.Kind.Is(ir.Transfers) {
+			n++
+		}
+	}
+	return n
+}
+
+// attempt merges throughout the module, and reports whether that fitted beforehand.
+func (m *merger) attempt() (explanation string, fitted bool) {
+	m.live, m.excess = memory.Analyze(m.m, m.target), map[ir.Place]int64{}
+	for _, place := range m.live.Places() {
+		usage := m.live.Usage(place)
+		m.excess[place] = max(0, usage.Peak-usage.Capacity)
+	}
+	var groupers []*grouper
+	for _, f := range m.m.Funcs {
+		if countIn(f) > 1 {
+			groupers = append(groupers, m.newGrouper(f))
+			groupers[len(groupers)-1].walk()
+		}
+	}
+	if len(m.Explain) > 0 {
+		explanation = explain(groupers, m.Explain[0], m.Explain[1])
+	}
+	fitted = m.live.Fits()
+	for _, x := range groupers { // only now, since the liveness must not outlive a change
+		x.rewrite()
+	}
+	return explanation, fitted
+}
+
+// roomy reports whether the module is sure to fit, whatever gaps the buffer plan leaves.
+func (m *merger) roomy() bool {
+	live := memory.Analyze(m.m, m.target)
+	return !slices.ContainsFunc(live.Places(), func(place ir.Place) bool {
+		usage := live.Usage(place)
+		return usage.Peak+usage.Parts[memory.Activations]/4 > usage.Capacity*7/8
+	})
+}
+
+func (m *merger) fits(ctx context.Context) (bool, error) {
+	if _, err := order.Module(ctx, m.m, schedule.Options{}); err != nil {
+		return false, err
+	}
+	plan, err := memory.NewPlan(ctx, m.m, m.target)
+	return err == nil && plan.Fits(), err
+}
+
+// snapshot returns a function that undoes merges and reordering, which make new lists of ops and edges.
+func (m *merger) snapshot() (undo func()) {
+	saved := make([]ir.Func, len(m.m.Funcs))
+	for i, f := range m.m.Funcs {
+		saved[i].Ops, saved[i].Edges = f.Ops, f.Edges
+	}
+	return func() {
+		for i, f := range m.m.Funcs {
+			f.Ops, f.Edges = saved[i].Ops, saved[i].Edges
+			for _, op := range f.Ops {
+				adopt(op, op.Results)
+			}
+			f.Renumber()
+		}
+	}
+}
+
+func adopt(op *ir.Op, results []*ir.Value) {
+	op.Results = results
+	for _, v := range results {
+		v.Def = op
+	}
+}
+
+// rewrite replaces each group by one op, which takes over its members' results and edges.
+func (x *grouper) rewrite() {
+	f, ops, edges := x.f, x.f.Ops, x.f.Edges
+	f.Ops, f.Edges = make([]*ir.Op, 0, len(ops)), make([]ir.Edge, 0, len(edges))
+	b, heirs := ir.NewBuilder(x.m, f), slices.Clone(ops)
+	groups := slices.SortedStableFunc(slices.Values(x.groups), func(a, b *group) int { return cmp.Compare(a.at, b.at) })
+	for i, op := range ops {
+		for ; len(groups) > 0 && groups[0].at == i; groups = groups[1:] {
+			merged := groups[0].emit(b)
+			for _, member := range groups[0].ops {
+				heirs[member.ID] = merged
+			}
+		}
+		if x.groupOf[i] == nil {
+			f.Ops = append(f.Ops, op)
+		}
+	}
+	for _, e := range edges {
+		if e.From, e.To = heirs[e.From.ID], heirs[e.To.ID]; e.From != e.To {
+			f.Edges = append(f.Edges, e)
+		}
+	}
+}
+
+func (g *group) emit(b *ir.Builder) *ir.Op {
+	if len(g.ops) == 1 {
+		b.Func.Ops = append(b.Func.Ops, g.ops[0])
+		return g.ops[0]
+	}
+	var transfers []ir.Transfer
+	var results []*ir.Value
+	for _, op := range g.ops {
+		transfers, results = append(transfers, op.Transfers()...), append(results, op.Results...)
+	}
+	merged := b.Like(g.ops[len(g.ops)-1]).Transfer(transfers...)
+	adopt(merged, results)
+	return merged
+}
