@@ -49,6 +49,7 @@ func runCommand() *cobra.Command {
 
 func compileCommand() *cobra.Command {
 	var flags projectFlags
+	var load bool
 	cmd := &cobra.Command{
 		Use:   "compile [CONFIG]",
 		Short: "Transform a model and report memory and time, with no need for data or weights",
@@ -63,10 +64,16 @@ func compileCommand() *cobra.Command {
 			if err := p.compile(cmd.Context(), job); err != nil {
 				return err
 			}
+			if load {
+				if err := job.Load(cmd.Context()); err != nil {
+					return err
+				}
+			}
 			return p.finish(job)
 		},
 	}
 	flags.add(cmd)
+	cmd.Flags().BoolVar(&load, "load", false, "also load the program on the backend, without running it; the ipu backend compiles it with Poplar")
 	return cmd
 }
 

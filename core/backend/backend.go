@@ -38,7 +38,12 @@ type Unit struct {
 	Target target.Target
 	// IgnoreMemory asks the backend to run a program that exceeds the target's memory, if it can.
 	IgnoreMemory bool
-	Log          hclog.Logger
+	// Variant marks a program that the driver made for what is left at the end of a
+	// run. Files that the options name, such as a profile, are not meant for it.
+	Variant bool
+	Log     hclog.Logger
+	// Progress, which may be nil, shows how far a slow Load has come.
+	Progress func(what string, done, total int)
 }
 
 // Transfers maps a stream's name to what passes through it in one run: for

@@ -144,7 +144,7 @@ func (c *Client) load(ctx context.Context, name string, u *backend.Unit, options
 	if err != nil {
 		return nil, err
 	}
-	request, reply := &pb.LoadRequest{IgnoreMemory: u.IgnoreMemory}, &pb.LoadReply{}
+	request, reply := &pb.LoadRequest{IgnoreMemory: u.IgnoreMemory, Variant: u.Variant}, &pb.LoadReply{}
 	if request.Context, err = encodeContext(name, options, u.Target, u.Log); err != nil {
 		return nil, err
 	}

@@ -160,7 +160,7 @@ func (s *server) load(ctx context.Context, request *pb.LoadRequest) (backend.Exe
 	if err != nil {
 		return nil, err
 	}
-	u := &backend.Unit{Module: in.module, Target: in.target, IgnoreMemory: request.IgnoreMemory, Log: in.log}
+	u := &backend.Unit{Module: in.module, Target: in.target, IgnoreMemory: request.IgnoreMemory, Variant: request.Variant, Log: in.log}
 	return s.set.Backends[i].Load(ctx, u, in.options)
 }
 

@@ -108,14 +108,36 @@ func (j *Job) Close() {
 
 func (j *Job) warn(format string, args ...any) { j.Manager.Log.Warn(fmt.Sprintf(format, args...)) }
 
+func (j *Job) unit(c *manager.Compiled) *backend.Unit {
+	return &backend.Unit{
+		Module: c.Module, Target: c.Report.Target, IgnoreMemory: j.IgnoreMemory, Variant: c != j.Compiled,
+		Log: j.Manager.Log.Named(c.Backend.Name), Progress: j.Manager.Progress,
+	}
+}
+
+// Load has the backend prepare the compiled program, and runs nothing.
+func (j *Job) Load(ctx context.Context) error {
+	c := j.Compiled
+	err := guard.Call(func() error {
+		exe, err := c.Backend.Load(ctx, j.unit(c), c.BackendBlock.Options)
+		if err != nil {
+			return err
+		}
+		return exe.Close()
+	})
+	if err != nil {
+		return c.BackendBlock.Locate(err)
+	}
+	return nil
+}
+
 // open loads a program on its backend, and seeds it.
 func (j *Job) open(ctx context.Context, c *manager.Compiled) (*session.Session, error) {
 	j.Manager.Progress("load "+c.Backend.Name, 0, 1)
 	// Once loaded, the backend has to outlive an interrupt, so that a checkpoint can be fetched.
 	loading, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer context.AfterFunc(ctx, cancel)()
-	unit := &backend.Unit{Module: c.Module, Target: c.Report.Target, IgnoreMemory: j.IgnoreMemory, Log: j.Manager.Log.Named(c.Backend.Name)}
-	s, err := session.Open(loading, c.Backend, unit, c.BackendBlock.Options)
+	s, err := session.Open(loading, c.Backend, j.unit(c), c.BackendBlock.Options)
 	if err != nil {
 		return nil, c.BackendBlock.Locate(err)
 	}

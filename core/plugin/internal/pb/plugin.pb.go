@@ -1013,6 +1013,7 @@ type LoadRequest struct {
 	Context       *Context               `protobuf:"bytes,1,opt,name=context,proto3" json:"context,omitempty"`
 	Module        *Module                `protobuf:"bytes,2,opt,name=module,proto3" json:"module,omitempty"` // verified, scheduled and with its entry points
 	IgnoreMemory  bool                   `protobuf:"varint,3,opt,name=ignore_memory,json=ignoreMemory,proto3" json:"ignore_memory,omitempty"`
+	Variant       bool                   `protobuf:"varint,4,opt,name=variant,proto3" json:"variant,omitempty"` // made for what is left at the end of a run; files that the options name are not meant for it
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1064,6 +1065,13 @@ func (x *LoadRequest) GetModule() *Module {
 func (x *LoadRequest) GetIgnoreMemory() bool {
 	if x != nil {
 		return x.IgnoreMemory
+	}
+	return false
+}
+
+func (x *LoadRequest) GetVariant() bool {
+	if x != nil {
+		return x.Variant
 	}
 	return false
 }
@@ -2804,11 +2812,12 @@ const file_plugin_proto_rawDesc = "" +
 	"\n" +
 	"\x06FAILED\x10\x00\x12\r\n" +
 	"\tBAD_INPUT\x10\x01\x12\x10\n" +
-	"\fDOES_NOT_FIT\x10\x02\"\x8d\x01\n" +
+	"\fDOES_NOT_FIT\x10\x02\"\xa7\x01\n" +
 	"\vLoadRequest\x12-\n" +
 	"\acontext\x18\x01 \x01(\v2\x13.passmgr.v1.ContextR\acontext\x12*\n" +
 	"\x06module\x18\x02 \x01(\v2\x12.passmgr.v1.ModuleR\x06module\x12#\n" +
-	"\rignore_memory\x18\x03 \x01(\bR\fignoreMemory\"Z\n" +
+	"\rignore_memory\x18\x03 \x01(\bR\fignoreMemory\x12\x18\n" +
+	"\avariant\x18\x04 \x01(\bR\avariant\"Z\n" +
 	"\tLoadReply\x12-\n" +
 	"\afailure\x18\x01 \x01(\v2\x13.passmgr.v1.FailureR\afailure\x12\x1e\n" +
 	"\n" +
