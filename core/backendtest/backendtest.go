@@ -29,11 +29,11 @@ type T interface {
 }
 
 // Run checks every case on the backend, with the given options, and fails the test for each that differs.
-func Run(t T, b *backend.Backend, options option.Values) {
+func Run(t T, b *backend.Backend, options option.Values, limits ...Limit) {
 	t.Helper()
 	ran := 0
 	for _, name := range Cases() {
-		switch err := Check(t.Context(), b, options, name); {
+		switch err := Check(t.Context(), b, options, name, limits...); {
 		case errors.Is(err, ErrUndeclared):
 			t.Logf("%s: skipped: %v", name, err)
 			continue
@@ -66,8 +66,9 @@ var ErrUndeclared = errors.New("the backend does not declare")
 
 // Check runs one of the [Cases], and returns an error that names each output
 // in which the backend differs from the evaluator.
-func Check(ctx context.Context, b *backend.Backend, options option.Values, name string) (err error) {
+func Check(ctx context.Context, b *backend.Backend, options option.Values, name string, limits ...Limit) (err error) {
 	p := newProgram()
+	p.limits = limits
 	if !p.buildOps(name, b) && !p.buildConstruct(name) {
 		return fmt.Errorf("there is no case %q", name)
 	}
@@ -136,6 +137,9 @@ func (p *program) compare(ctx context.Context, exe backend.Executable) error {
 		for _, s := range p.Module.Streams {
 			if !s.Output {
 				continue
+			}
+			if s.Type.DType == tensor.F16 && slices.Contains(p.limits, SaturatedF16) {
+				saturate(got[s.Name], want[s.Name])
 			}
 			if err := compareStream(s, got[s.Name], want[s.Name]); err != nil {
 				errs = append(errs, fmt.Errorf("%s: output %q: %w", entry, s.Name, err))

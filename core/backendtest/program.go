@@ -21,6 +21,7 @@ type program struct {
 	target target.Target
 	fixed  map[*ir.Stream]*tensor.Tensor // inputs that are not random
 	random *rand.Rand
+	limits []Limit
 }
 
 func newProgram() *program {
@@ -28,7 +29,7 @@ func newProgram() *program {
 	m.Batch.Steps = 1
 	return &program{
 		ir.NewBuilder(m, m.AddFunc(ir.EntryMain, ir.RoleNone)), target.Default(),
-		map[*ir.Stream]*tensor.Tensor{}, rand.New(rand.NewPCG(1, 2)),
+		map[*ir.Stream]*tensor.Tensor{}, rand.New(rand.NewPCG(1, 2)), nil,
 	}
 }
 
@@ -42,7 +43,7 @@ func (p *program) buildOps(name string, b *backend.Backend) bool {
 		return false
 	}
 	for _, s := range allSamples() {
-		if s.Op.Kind != kind || undeclaredType(b, s.Op) != nil {
+		if s.Op.Kind != kind || undeclaredType(b, s.Op) != nil || slices.Contains(p.limits, NarrowI64) && needs64Bits(s) {
 			continue
 		}
 		var args []*ir.Value
