@@ -1,6 +1,7 @@
 package main
 
 import (
+	"github.com/passmgr/passmgr/backends/ipu"
 	"github.com/passmgr/passmgr/backends/model"
 	"github.com/passmgr/passmgr/core/backend"
 	"github.com/passmgr/passmgr/core/manager"
@@ -37,6 +38,6 @@ func builtins() manager.Registry {
 			exchange.Pass,
 			schedule.Pass,
 		},
-		Backends: []*backend.Backend{model.Backend},
+		Backends: []*backend.Backend{model.Backend, ipu.Backend},
 	}
 }

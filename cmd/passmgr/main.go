@@ -39,6 +39,7 @@ func commands() []*cobra.Command {
 		scheduleCommand(),
 		pluginsCommand(),
 		newCommand(),
+		doctorCommand(),
 		serveCommand(),
 	}
 }

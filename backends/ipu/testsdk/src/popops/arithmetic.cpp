@@ -144,7 +144,7 @@ Int compute(Binary op, Int a, Int b, const Type &type) {
   case Binary::DIVIDE: return b == 0 ? -1 : isUnsigned ? Int(ua / ub) : b == -1 ? Int(0 - ua) : a / b;
   case Binary::REMAINDER: return b == 0 ? -1 : isUnsigned ? Int(ua % ub) : b == -1 ? 0 : a % b;
   case Binary::POWER: {
-    if (b < 0 && a != 1 && a != -1) return 0;
+    if (b < 0) return 0; // even for a base of 1, as in PopLibs
     std::uint64_t result = 1;
     for (std::uint64_t base = ua, rest = ub; rest; rest /= 2, base *= base) result *= rest % 2 ? base : 1;
     return result;

@@ -1,0 +1,202 @@
+package driver
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"io"
+	"os"
+	"os/exec"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/passmgr/passmgr/core/diag"
+)
+
+// Process is a running driver. src/server.hpp describes what it is asked and answers.
+type Process struct {
+	cmd               *exec.Cmd
+	requests, answers *os.File
+	writer            *bufio.Writer
+	reader            *bufio.Reader
+	output            *output
+	ended             error // why no more requests can be made
+}
+
+// Failure is an error that the driver caught.
+type Failure struct {
+	Kind    string
+	Line    int // of the program, if it was being built
+	Message string
+}
+
+func (f *Failure) Error() string { return f.Message }
+
+// Request is something for the driver to do.
+type Request struct {
+	Words []any
+	// Body writes the bytes that follow the line. It may ignore errors, which the writer keeps.
+	Body func(io.Writer)
+	// Report is given each line ahead of the answer, and reads any bytes that follow it.
+	Report func(Words, io.Reader) error
+}
+
+// Start runs the driver at path. What Poplar prints goes to log.
+func (s SDK) Start(path string, log hclog.Logger) (*Process, error) {
+	theirRequests, requests, err := os.Pipe()
+	if err != nil {
+		return nil, err
+	}
+	defer theirRequests.Close()
+	answers, theirAnswers, err := os.Pipe()
+	if err != nil {
+		requests.Close()
+		return nil, err
+	}
+	defer theirAnswers.Close()
+	const buffer = 1 << 16
+	p := &Process{
+		cmd: exec.Command(path), requests: requests, answers: answers, output: &output{log: log},
+		writer: bufio.NewWriterSize(requests, buffer), reader: bufio.NewReaderSize(answers, buffer),
+	}
+	p.cmd.Env, p.cmd.ExtraFiles = s.environ(), []*os.File{theirRequests, theirAnswers}
+	p.cmd.Stdout, p.cmd.Stderr, p.cmd.WaitDelay = p.output, p.output, time.Second
+	if err := p.cmd.Start(); err != nil {
+		requests.Close()
+		answers.Close()
+		return nil, diag.New(diag.Failed, "cannot start the Poplar driver: %w", err).Hint("delete it, and it will be built again")
+	}
+	return p, nil
+}
+
+// Ask makes a request that is only words.
+func (p *Process) Ask(ctx context.Context, words ...any) (Words, error) {
+	return p.Do(ctx, Request{Words: words})
+}
+
+// Do returns the words of the answer, or a [*Failure]. After any other error the driver has ended.
+func (p *Process) Do(ctx context.Context, r Request) (Words, error) {
+	if err := errors.Join(p.ended, ctx.Err()); err != nil {
+		return nil, err
+	}
+	stop := context.AfterFunc(ctx, func() { p.cmd.Process.Kill() }) // nothing else interrupts Poplar
+	answer, err := p.exchange(r)
+	_, caught := errors.AsType[*Failure](err)
+	if !stop() {
+		p.end(0)
+		p.ended = ctx.Err()
+		return nil, p.ended
+	}
+	if err != nil && !caught {
+		p.ended = p.crash(errors.Join(p.end(time.Second), unexpected(err)))
+		return nil, p.ended
+	}
+	return answer, err
+}
+
+// unexpected drops an error that only says that the driver has gone.
+func unexpected(err error) error {
+	if _, broken := errors.AsType[*os.PathError](err); broken || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+		return nil
+	}
+	return err
+}
+
+func (p *Process) exchange(r Request) (Words, error) {
+	var line []byte
+	for _, word := range r.Words {
+		line = append(AppendWord(line, word), ' ')
+	}
+	line[len(line)-1] = '\n'
+	if p.writer.Write(line); r.Body != nil {
+		r.Body(p.writer)
+	}
+	if err := p.writer.Flush(); err != nil {
+		return nil, err
+	}
+	for {
+		text, err := p.reader.ReadString('\n')
+		if err != nil {
+			return nil, err
+		}
+		switch words := Words(strings.Fields(text)); {
+		case words.Text(0) == "ok":
+			return words[1:], nil
+		case words.Text(0) == "error":
+			return nil, &Failure{words.Text(1), words.Int(2), words.Text(3)}
+		case r.Report == nil:
+			return nil, errors.New("it answered out of turn")
+		default:
+			if err := r.Report(words, p.reader); err != nil {
+				return nil, err
+			}
+		}
+	}
+}
+
+// end gives the driver some time to exit, kills it if it has not, and returns how it ended.
+func (p *Process) end(patience time.Duration) error {
+	timer := time.AfterFunc(patience, func() { p.cmd.Process.Kill() })
+	defer timer.Stop()
+	defer p.requests.Close()
+	defer p.answers.Close()
+	return p.cmd.Wait()
+}
+
+func (p *Process) crash(how error) error {
+	if how == nil {
+		how = errors.New("it exited without an answer")
+	}
+	err := diag.New(diag.Failed, "the Poplar driver died: %v", how)
+	for _, line := range p.output.last() {
+		err.About(line)
+	}
+	if strings.Contains(how.Error(), "killed") {
+		err.Hint("the host may have run out of memory")
+	}
+	return err.Hint("POPLAR_LOG_LEVEL=DEBUG with --log-level debug shows Poplar's log; `passmgr doctor` tests the SDK")
+}
+
+// Close ends the driver, which detaches from its device. It may be called again.
+func (p *Process) Close() error {
+	if p.ended != nil {
+		return nil
+	}
+	p.ended = diag.New(diag.Failed, "the backend is closed")
+	p.writer.WriteString("quit\n")
+	p.writer.Flush()
+	if err := p.end(5 * time.Minute); err != nil { // Poplar finishes a profile as it exits
+		return p.crash(err)
+	}
+	return nil
+}
+
+// output logs what the driver prints, and keeps the end of it.
+type output struct {
+	sync.Mutex
+	log  hclog.Logger
+	tail []byte
+}
+
+func (o *output) Write(text []byte) (int, error) {
+	const kept = 4096
+	for line := range strings.Lines(string(text)) {
+		o.log.Debug(strings.TrimSpace(line))
+	}
+	o.Lock()
+	defer o.Unlock()
+	o.tail = append(o.tail, text...)
+	o.tail = o.tail[max(len(o.tail)-kept, 0):]
+	return len(text), nil
+}
+
+func (o *output) last() []string {
+	const most = 12
+	o.Lock()
+	defer o.Unlock()
+	lines := strings.FieldsFunc(string(o.tail), func(r rune) bool { return r == '\n' })
+	return lines[max(len(lines)-most, 0):]
+}

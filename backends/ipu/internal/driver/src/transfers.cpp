@@ -1,0 +1,101 @@
+// Instructions that move data between tiles, replicas, the host and remote memory.
+#include "builder.hpp"
+#include "unverified.hpp"
+
+#include <popops/HostSliceTensor.hpp>
+
+namespace driver {
+namespace {
+
+void copy(Builder &b) {
+  const Tensor from = b.tensor(), to = b.tensor();
+  b.sequence().add(unverified::copyInOrder(from, to, b.flag(), b.name));
+}
+
+void hostTransferable(Builder &b) {
+  const poplar::Type type = b.type();
+  const Shape shape = b.shape();
+  b.define(popops::createHostTransferableTensor(b.graph(), type, shape, b.flag(), b.name));
+}
+
+void fifo(Builder &b) {
+  const bool toHost = b.flag();
+  const poplar::Type type = b.type();
+  const std::size_t count = b.integer();
+  const std::string handle = fifoHandle(b.fifos.size());
+  b.fifos.push_back(toHost ? b.root.addDeviceToHostFIFO(handle, type, count)
+                           : b.root.addHostToDeviceFIFO(handle, type, count));
+}
+
+// The flag of these two has the host rearrange the data, which saves memory and costs time.
+void fifoLoad(Builder &b) {
+  const poplar::DataStream &stream = b.fifos.at(b.integer());
+  const Tensor to = b.tensor();
+  b.sequence().add(program::Copy(stream, to, b.flag(), b.name));
+}
+
+void fifoStore(Builder &b) {
+  const poplar::DataStream &stream = b.fifos.at(b.integer());
+  const Tensor from = b.tensor();
+  b.sequence().add(program::Copy(from, stream, b.flag(), b.name));
+}
+
+void remoteBuffer(Builder &b) {
+  const poplar::Type type = b.type();
+  const std::size_t width = b.integer(), rows = b.integer();
+  const std::string handle = "remote" + std::to_string(b.remoteBuffers.size());
+  b.remoteBuffers.push_back(b.root.addRemoteBuffer(handle, type, width, rows));
+}
+
+// These two end with the offsets of the rows, unless the buffer has only one.
+void remoteLoad(Builder &b) {
+  const poplar::RemoteBuffer &buffer = b.remoteBuffers.at(b.integer());
+  const Tensor to = b.tensor();
+  if (b.done()) b.sequence().add(program::Copy(buffer, to, b.name));
+  else b.sequence().add(unverified::loadRows(buffer, to, b.tensor(), b.name));
+}
+
+void remoteStore(Builder &b) {
+  const poplar::RemoteBuffer &buffer = b.remoteBuffers.at(b.integer());
+  const Tensor from = b.tensor();
+  if (b.done()) b.sequence().add(program::Copy(from, buffer, b.name));
+  else b.sequence().add(unverified::storeRows(from, buffer, b.tensor(), b.name));
+}
+
+void allReduce(Builder &b) {
+  b.define(gcl::allReduceCrossReplica(b.graph(), b.tensor(), gcl::CollectiveOperator::ADD, b.sequence(),
+                                      unverified::allReplicas(), b.name));
+}
+
+void reduceScatter(Builder &b) {
+  b.define(gcl::reduceScatterCrossReplica(b.graph(), b.tensor(), gcl::CollectiveOperator::ADD, b.sequence(),
+                                          unverified::allReplicas(), b.name));
+}
+
+void replicaIndex(Builder &b) {
+  b.define(b.graph().addReplicationIndexConstant().reshape({}));
+  b.spread(b.tensors.back());
+}
+
+} // namespace
+
+const Instruction *transferInstruction(std::string_view name) {
+  static const Named<Instruction> table[] = {
+      {"copy", copy},
+      {"undefine", [](Builder &b) { b.sequence().add(unverified::endLifetime(b.tensor())); }},
+      {"host_transferable", hostTransferable},
+      {"fifo", fifo},
+      {"fifo_load", fifoLoad},
+      {"fifo_store", fifoStore},
+      {"remote_buffer", remoteBuffer},
+      {"remote_load", remoteLoad},
+      {"remote_store", remoteStore},
+      {"all_reduce", allReduce},
+      {"reduce_scatter", reduceScatter},
+      {"all_gather", [](Builder &b) { b.define(unverified::allGather(b.graph(), b.tensor(), b.sequence(), b.name)); }},
+      {"replica_index", replicaIndex},
+  };
+  return find(table, name);
+}
+
+} // namespace driver

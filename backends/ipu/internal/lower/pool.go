@@ -1,0 +1,111 @@
+package lower
+
+import (
+	"iter"
+	"slices"
+
+	"github.com/passmgr/passmgr/core/ir"
+	"github.com/passmgr/passmgr/core/tensor"
+)
+
+// poolParams returns the words that describe op to popnn, or nil if popnn cannot
+// do it: it has only floats, no dilation, and no answer for a window of nothing but padding.
+func poolParams(op *ir.Op, x *view) []any {
+	w, size := op.Window(), ir.AttrWindow.Of(op.Attrs)
+	for i, n := range size {
+		if !x.dtype.IsFloat() || x.empty() || w.Dilations[i] != 1 || max(w.Before[i], w.After[i]) >= n {
+			return nil
+		}
+	}
+	return []any{ir.AttrCombine.Of(op.Attrs), size, w.Strides, w.Before, w.After}
+}
+
+// tap is one position in a pooling window. For each spatial axis it has the
+// windows in which that position is not padding, and the input it is in the first.
+type tap []struct{ lo, hi, in, stride int }
+
+// taps yields the positions of op's window in order, given the shapes of its input and output.
+func taps(op *ir.Op, in, out []int) iter.Seq[tap] {
+	w, size := op.Window(), ir.AttrWindow.Of(op.Attrs)
+	return func(yield func(tap) bool) {
+		for position := range tensor.Count(size) {
+			t, inside := make(tap, len(size)), true
+			for i, n := range slices.Backward(size) {
+				offset, stride := position%n*w.Dilations[i]-w.Before[i], w.Strides[i]
+				t[i].lo = max(-offset+stride-1, 0) / stride
+				t[i].hi = min(max(in[2+i]-offset+stride-1, 0)/stride, out[2+i])
+				t[i].in, t[i].stride = t[i].lo*stride+offset, stride
+				inside, position = inside && t[i].lo < t[i].hi, position/n
+			}
+			if inside && !yield(t) {
+				return
+			}
+		}
+	}
+}
+
+func (l *lowerer) tapInputs(t tap, x *view) *view {
+	for i, axis := range t {
+		x = l.sliceStep(x, 2+i, axis.in, axis.in+(axis.hi-axis.lo-1)*axis.stride+1, axis.stride)
+	}
+	return x
+}
+
+func (l *lowerer) tapWindows(t tap, y *view) *view {
+	for i, axis := range t {
+		y = l.slice(y, 2+i, axis.lo, axis.hi)
+	}
+	return y
+}
+
+func (l *lowerer) pool(op *ir.Op, x *view) *view { return l.poolTo(op, x, op.Result().Type.Shape) }
+
+func (l *lowerer) poolTo(op *ir.Op, x *view, shape []int) *view {
+	if params := poolParams(op, x); params != nil {
+		return l.create(x.dtype, shape, append([]any{"pool", x}, params...)...)
+	}
+	operator, start := "add", 0.0
+	if ir.AttrCombine.Of(op.Attrs) == ir.CombineMax {
+		operator = "max"
+		if start, _ = limits(x.dtype); x.dtype.IsInt() {
+			start, _ = limits(Held(op.Result().Type.DType))
+		}
+	}
+	y := l.duplicate(l.full(x.dtype, start, shape...))
+	for t := range taps(op, x.shape, shape) {
+		l.mapInPlace(apply(operator, first, second), l.tapWindows(t, y), l.tapInputs(t, x))
+	}
+	return y
+}
+
+func (l *lowerer) poolGrad(op *ir.Op, x, g *view) *view {
+	sum := ir.AttrCombine.Of(op.Attrs) == ir.CombineSum
+	if params := poolParams(op, x); sum && params != nil {
+		channels := x.shape[1]
+		together := min(channels&-channels, 8) // how many lie side by side in the result
+		return l.create(x.dtype, x.shape, append([]any{"sum_pool_gradient", x, g, together}, params...)...)
+	}
+	dx := l.like(x, x.dtype)
+	l.copy(l.full(x.dtype, 0, x.shape...), dx)
+	share := func(t tap) *view { return l.tapWindows(t, g) }
+	if !sum {
+		share = l.firstMaximum(op, x, g)
+	}
+	for t := range taps(op, x.shape, g.shape) {
+		l.mapInPlace(apply("add", first, second), l.tapInputs(t, dx), share(t))
+	}
+	return dx
+}
+
+// firstMaximum returns a function that gives each tap, in turn, the gradient of the
+// windows in which it is the first maximum. popnn would give it to every one.
+func (l *lowerer) firstMaximum(op *ir.Op, x, g *view) func(tap) *view {
+	y, left := l.poolTo(op, x, g.shape), l.duplicate(g)
+	zero := literal(x.dtype, 0)
+	return func(t tap) *view {
+		hit, rest := l.mapTo(tensor.Bool, apply("eq", first, second), l.tapInputs(t, x), l.tapWindows(t, y)), l.tapWindows(t, left)
+		share := l.mapTo(x.dtype, choose(first, second, zero), hit, rest)
+		l.mapInPlace(choose(second, zero, first), rest, hit)
+		return share
+	}
+}

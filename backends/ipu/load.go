@@ -1,0 +1,293 @@
+package ipu
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/passmgr/passmgr/backends/ipu/internal/driver"
+	"github.com/passmgr/passmgr/backends/ipu/internal/lower"
+	"github.com/passmgr/passmgr/core/backend"
+	"github.com/passmgr/passmgr/core/diag"
+	"github.com/passmgr/passmgr/core/ir"
+)
+
+// executable is a program and the driver that holds it.
+type executable struct {
+	options
+	unit    *backend.Unit
+	program *lower.Program
+	driver  *driver.Process
+
+	codelets []string // the files of program.Codelets
+	stamp    stamp
+	earlier  map[string]int // transfers on each input in earlier runs, for naming a sample
+	ran      bool
+}
+
+func load(ctx context.Context, u *backend.Unit, o options) (backend.Executable, error) {
+	if u.Variant { // these files belong to the user's own program
+		o.Save, o.Load, o.Profile = "", "", ""
+	}
+	if err := o.check(u); err != nil {
+		return nil, err
+	}
+	sdk, err := driver.FindSDK(ctx, o.SDK)
+	if err != nil {
+		return nil, err
+	}
+	if !sdk.Supported() {
+		u.Log.Warn(fmt.Sprintf("the backend is written for Poplar 3.3 and 3.4, and this is %s", sdk.Version))
+	}
+	e := &executable{options: o, unit: u, earlier: map[string]int{}}
+	if err := e.prepare(ctx); err != nil {
+		return nil, err
+	}
+	if e.driver, err = startDriver(ctx, sdk, u.Log, func() { e.progress("build the Poplar driver", 0, 1) }); err != nil {
+		return nil, err
+	}
+	for _, step := range []func(context.Context) error{e.findDevice, e.setOptions, e.obtain, e.start} {
+		if err := step(ctx); err != nil {
+			err = e.explain(ctx, err)
+			e.driver.Close() // the first error is the one to report
+			return nil, err
+		}
+	}
+	return e, nil
+}
+
+func (o options) check(u *backend.Unit) error {
+	useHardware := `set device = "hardware"`
+	switch {
+	case u.Module.Batch.Replicas != u.Target.Replicas:
+		return diag.Input("the program is for %d replicas, but the target has %d", u.Module.Batch.Replicas, u.Target.Replicas).
+			Hint("set replicas = %d in the target block", u.Module.Batch.Replicas)
+	case o.Save != "" && o.Load != "":
+		return diag.Option("save_executable", "an executable that is loaded is not saved again").Hint("remove this option, or load_executable")
+	case o.Device != ipuModel:
+	case o.Save != "" || o.Load != "":
+		return diag.Option("device", "Poplar cannot save or load executables for the IPU Model").Hint(useHardware + `, or "none" to only compile`)
+	case u.Target.Replicas > 1:
+		return diag.Option("device", "%w", lacking("the IPU Model has no replicas")).Hint("set replicas = 1 in the target block, or " + useHardware)
+	case o.StochasticRounding:
+		return diag.Option("stochastic_rounding", "the IPU Model has no stochastic rounding").Hint(useHardware)
+	}
+	return nil
+}
+
+// prepare does all that needs no driver, so that a mistake shows before any long wait.
+func (e *executable) prepare(ctx context.Context) (err error) {
+	if err := e.unit.Module.Verify(); err != nil {
+		return err
+	}
+	e.program, err = lower.Module(ctx, e.unit.Module, e.unit.Target, lower.Options{
+		Hardware: e.Device != ipuModel, Checks: e.Checks, FIFOBytes: lower.MaxFIFOBytes,
+		StochasticRounding: e.StochasticRounding, NaNOnOverflow: e.nanOnOverflow(),
+	})
+	if err != nil {
+		return err
+	}
+	if op := e.program.UsesClock; op != nil && e.Device == ipuModel {
+		return diag.Option("device", "%w", lacking("the IPU Model has no cycle counters")).About(op).Hint("set profile to get its estimates")
+	}
+	if err := e.findCodelets(); err != nil {
+		return err
+	}
+	if e.Profile != "" {
+		if err := writeInto(e.Profile, "program.txt", e.program.Text); err != nil {
+			return diag.Option("profile", "%w", err)
+		}
+	}
+	if e.Save != "" {
+		return checkWritable(e.Save)
+	}
+	return nil
+}
+
+// nanOnOverflow chooses between the two things that an IPU can do instead of
+// overflowing to infinity. A dynamic loss scale has to see overflow; but NaN
+// would ruin the attention masks that add the lowest float16 to a score.
+func (e *executable) nanOnOverflow() bool {
+	dynamicScale := slices.ContainsFunc(e.unit.Module.Vars, func(v *ir.Var) bool { return ir.NoteLossScale.In(v.Notes) })
+	return e.HalfOverflow == "nan" || e.HalfOverflow == "auto" && dynamicScale
+}
+
+func writeInto(dir, name string, content []byte) error {
+	if err := os.MkdirAll(dir, 0o777); err != nil {
+		return err
+	}
+	return os.WriteFile(filepath.Join(dir, name), content, 0o666)
+}
+
+func (e *executable) findCodelets() error {
+	dirs := e.CodeletDirs
+	if len(dirs) == 0 {
+		dirs = []string{"."}
+	}
+	for _, c := range e.program.Codelets {
+		paths := []string{c.Source}
+		if !filepath.IsAbs(c.Source) {
+			paths = nil
+			for _, dir := range dirs {
+				paths = append(paths, filepath.Join(dir, c.Source))
+			}
+		}
+		found := slices.IndexFunc(paths, func(path string) bool {
+			info, err := os.Stat(path)
+			return err == nil && !info.IsDir()
+		})
+		if found < 0 {
+			return diag.Input("there is no codelet file %q; looked for %q", c.Source, paths).About(c.Op).
+				Hint(`list its folder in codelet_dirs of the backend "ipu" block`)
+		}
+		e.codelets = append(e.codelets, paths[found])
+	}
+	return nil
+}
+
+func startDriver(ctx context.Context, sdk driver.SDK, log hclog.Logger, building func()) (*driver.Process, error) {
+	path, err := sdk.Build(ctx, func() {
+		log.Info("building the Poplar driver, which is done once for each SDK")
+		building()
+	})
+	if err != nil {
+		return nil, err
+	}
+	return sdk.Start(path, log)
+}
+
+func (e *executable) progress(what string, done, total int) {
+	if e.unit.Progress != nil {
+		e.unit.Progress(what, done, total)
+	}
+}
+
+func (e *executable) ipus() int { return e.program.IPUs * e.program.Replicas }
+
+func (e *executable) findDevice(ctx context.Context) error {
+	t := e.unit.Target
+	request := map[string][]any{
+		hardware: {"attach", e.ipus()},
+		ipuModel: {"model", driver.Text(t.Chip.Arch), e.ipus(), t.Chip.Tiles, e.Profile != ""},
+		noDevice: {"offline", driver.Text(t.Chip.Arch), e.ipus()},
+	}[e.Device]
+	found, err := e.driver.Ask(ctx, request...)
+	if err != nil {
+		return err
+	}
+	arch, tiles, remoteMemory := found.Text(0), found.Int(2), found.Int(3) != 0
+	if arch != t.Chip.Arch || tiles < t.Chip.Tiles {
+		return diag.Input("the device is an %s of %d tiles, but the target's %s is an %s of %d", arch, tiles, t.Chip.Name, t.Chip.Arch, t.Chip.Tiles).
+			Hint("set chip in the target block; `passmgr doctor` shows the devices")
+	}
+	if op := e.program.UsesRemote; op != nil && !remoteMemory {
+		return diag.Option("device", "%w", lacking("this device has no remote memory")).About(op).
+			Hint(`use hardware that has some, or remove pass "offload"`)
+	}
+	if wanted := t.IPUs * t.Replicas; e.ipus() > wanted {
+		e.unit.Log.Info(fmt.Sprintf("using %d IPUs for %d, since they come in powers of two", e.ipus(), wanted))
+	}
+	return nil
+}
+
+// engineOptions are PopART's for prefetching, and then the user's.
+func (e *executable) engineOptions() map[string]string {
+	all := map[string]string{"exchange.enablePrefetch": "true", "exchange.streamBufferOverlap": "hostRearrangeOnly"}
+	if e.StochasticRounding {
+		all["target.deterministicWorkers"] = "true" // or the replicas' weights would drift apart
+	}
+	if e.Profile != "" {
+		all["autoReport.all"], all["autoReport.directory"] = "true", e.Profile
+		all["debug.instrument"], all["debug.allowOutOfMemory"] = "true", "true"
+	}
+	maps.Copy(all, e.EngineOptions)
+	return all
+}
+
+func (e *executable) setOptions(ctx context.Context) error {
+	all := e.engineOptions()
+	for _, name := range slices.Sorted(maps.Keys(all)) {
+		if _, err := e.driver.Ask(ctx, "option", driver.Text(name), driver.Text(all[name])); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// obtain leaves a Poplar executable in the driver.
+func (e *executable) obtain(ctx context.Context) error {
+	if err := e.makeStamp(ctx); err != nil {
+		return err
+	}
+	if e.Load != "" {
+		return e.restore(ctx)
+	}
+	if err := e.compile(ctx); err != nil || e.Save == "" {
+		return err
+	}
+	return e.save(ctx)
+}
+
+func (e *executable) compile(ctx context.Context) error {
+	began, text := time.Now(), e.program.Text
+	e.progress("build the Poplar graph", 0, 1)
+	build := driver.Request{Words: []any{"build", len(text), e.program.Replicas}, Body: func(w io.Writer) { w.Write(text) }}
+	for _, path := range e.codelets {
+		build.Words = append(build.Words, driver.Text(path))
+	}
+	if _, err := e.driver.Do(ctx, build); err != nil {
+		return err
+	}
+	tenths := 0
+	_, err := e.driver.Do(ctx, driver.Request{Words: []any{"compile"}, Report: func(w driver.Words, _ io.Reader) error {
+		done, total := w.Int(1), max(w.Int(2), 1)
+		if e.progress("compile with Poplar", done, total); 10*done/total > tenths {
+			tenths = 10 * done / total
+			e.unit.Log.Info("compiling with Poplar", "percent", 10*tenths, "seconds", int(time.Since(began).Seconds()))
+		}
+		return nil
+	}})
+	return err
+}
+
+// start puts the executable on the device, and gives variables their first values.
+func (e *executable) start(ctx context.Context) error {
+	e.progress("load the device", 0, 1)
+	if _, err := e.driver.Ask(ctx, "load"); err != nil || e.Device == noDevice {
+		return err
+	}
+	connect := []any{"connect", e.program.Replicas}
+	for _, fifo := range e.program.FIFOs {
+		connect = append(connect, fifo.ToHost, fifo.Bytes)
+	}
+	if _, err := e.driver.Ask(ctx, connect...); err != nil {
+		return err
+	}
+	inputs, err := e.firstValues()
+	if err == nil {
+		_, err = e.run(ctx, e.program.Start, inputs)
+	}
+	return err
+}
+
+// Close writes the profile summary, if one was asked for, and detaches from the device.
+func (e *executable) Close() error {
+	var err error
+	if e.Profile != "" && (e.ran || e.Device == noDevice) {
+		path, ctx := filepath.Join(e.Profile, "summary.txt"), context.Background()
+		if _, err = e.driver.Ask(ctx, "summary", driver.Text(path)); err != nil {
+			err = diag.Option("profile", "no summary was written: %w", err)
+			e.unit.Log.Warn(err.Error()) // callers have their results, and may not look
+		}
+		e.Profile = ""
+	}
+	return errors.Join(err, e.driver.Close())
+}
