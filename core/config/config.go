@@ -20,6 +20,9 @@ import (
 // DefaultFile is the config that commands use when none is named.
 const DefaultFile = "plugins.hcl"
 
+// format is the version of the language, which a config may state.
+const format = 1
+
 // maxFileBytes is far above any real config, and stops a model given in its place.
 const maxFileBytes = 1 << 20
 

@@ -1,6 +1,7 @@
 package config_test
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -127,6 +128,10 @@ func TestRefusals(t *testing.T) {
 		"run {\n updates = 1\n epochs = 1\n}":    "c.hcl:3:11: run: epochs:",
 		"data { path = \"caf\xe9\" }":            "c.hcl:1:19: this character is not in UTF-8",
 		"\x08\x07\x00":                           "not a text file",
+		"format = 2\nnovelty {}":                 "c.hcl:1:10: this config has format 2",
+		"format = [1]":                           "this config has format [1]",
+		"run { seed = 1/0 % 7 }":                 "operation failed\n  hint: look for a division by zero",
+		"run { seed = floor(1e600000000) }":      "c.hcl:1:20: run: seed: this number is out of range",
 		"run {":                                  "c.hcl:1:5: unclosed configuration block",
 		"a = " + strings.Repeat("[", 100_000):    "nested more than",
 		"a = " + strings.Repeat("\"${", 100_000): "nested more than",
@@ -140,6 +145,35 @@ func TestRefusals(t *testing.T) {
 	}
 	_, err := config.Parse("c.hcl", []byte(sample), map[string]string{"ipu": "1"})
 	assert.ErrorContains(t, err, `did you mean "ipus"`)
+}
+
+func TestLoopsAndTemplates(t *testing.T) {
+	options, err := config.ParseOptions("c.hcl", []byte(`
+		names = concat([for i in range(1, 7, 2): "layer.${i}" if i != 3], ["head"])
+		sizes = { for name, size in { a = 1, b = 2 }: name => size * 2 }`))
+	require.NoError(t, err)
+	assert.Equal(t, option.Values{"names": []any{"layer.1", "layer.5", "head"}, "sizes": map[string]any{"a": 2, "b": 4}}, options)
+}
+
+func TestAShortConfigCannotAskForEndlessWork(t *testing.T) {
+	doubling := func(first, twice string) string {
+		text := fmt.Sprintf("variable \"v0\" { default = %s }\n", first)
+		for i := range 40 {
+			text += fmt.Sprintf("variable \"v%d\" { default = %s }\n", i+1, strings.ReplaceAll(twice, "X", fmt.Sprint("var.v", i)))
+		}
+		return text
+	}
+	ten := "[for x in [0,0,0,0,0,0,0,0,0,0]: "
+	for _, text := range []string{
+		doubling(`"x"`, `"${X}${X}"`),
+		doubling("1", "[X, X]"),
+		doubling("1e300", "X * X"),
+		"fit { keep = " + strings.Repeat(ten, 12) + "0" + strings.Repeat("]", 12) + " }",
+		"fit { keep = [for a in range(999): [for b in range(999): range(999)]] }",
+	} {
+		_, err := config.Parse("c.hcl", []byte(text), nil)
+		assert.ErrorContains(t, err, "expressions make more than", text)
+	}
 }
 
 func TestParseStep(t *testing.T) {

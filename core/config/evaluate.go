@@ -9,29 +9,25 @@ import (
 	"github.com/hashicorp/hcl/v2"
 	"github.com/hashicorp/hcl/v2/hclsyntax"
 	"github.com/zclconf/go-cty/cty"
-	"github.com/zclconf/go-cty/cty/function"
-	"github.com/zclconf/go-cty/cty/function/stdlib"
 
 	"github.com/passmgr/passmgr/core/diag"
 	"github.com/passmgr/passmgr/core/option"
 )
 
-var functions = map[string]function.Function{
-	"min": stdlib.MinFunc, "max": stdlib.MaxFunc, "floor": stdlib.FloorFunc, "ceil": stdlib.CeilFunc,
-	"range": stdlib.RangeFunc, "concat": stdlib.ConcatFunc,
+// variables evaluates the expressions of one config.
+type variables struct {
+	values map[string]cty.Value // by lower-case name
+	budget budget
 }
 
-// variables holds the value of each variable, by lower-case name.
-type variables map[string]cty.Value
-
-func (vars variables) has(name string) bool {
-	_, ok := vars[name]
+func (vars *variables) has(name string) bool {
+	_, ok := vars.values[name]
 	return ok
 }
 
 // declare evaluates the variable blocks in order, so that a default may use earlier variables.
-func declare(file string, blocks hclsyntax.Blocks, overrides map[string]string) (variables, error) {
-	vars, given := variables{}, map[string]string{}
+func declare(file string, blocks hclsyntax.Blocks, overrides map[string]string) (*variables, error) {
+	vars, given := &variables{values: map[string]cty.Value{}}, map[string]string{}
 	for _, name := range slices.Sorted(maps.Keys(overrides)) {
 		given[strings.ToLower(name)] = overrides[name]
 	}
@@ -56,7 +52,7 @@ func declare(file string, blocks hclsyntax.Blocks, overrides map[string]string) 
 	return vars, nil
 }
 
-func (vars variables) add(block *hclsyntax.Block, given map[string]string) (err error) {
+func (vars *variables) add(block *hclsyntax.Block, given map[string]string) (err error) {
 	name, value, hasDefault := strings.ToLower(block.Labels[0]), cty.NullVal(cty.DynamicPseudoType), false
 	for _, attr := range sortedAttributes(block.Body) {
 		switch strings.ToLower(attr.Name) {
@@ -75,7 +71,7 @@ func (vars variables) add(block *hclsyntax.Block, given map[string]string) (err 
 	} else if !hasDefault {
 		return diag.Input("it has no value").Hint("give it a default, or pass --var %s=VALUE", name)
 	}
-	vars[name] = value
+	vars.values[name] = value
 	return nil
 }
 
@@ -98,7 +94,7 @@ func parseValue(text string) (cty.Value, error) {
 	if problems.HasErrors() {
 		return cty.NilVal, fromHCL(problems)
 	}
-	return variables{}.evaluate(expr)
+	return new(variables).evaluate(expr)
 }
 
 func evaluateText(text string) (any, error) {
@@ -110,7 +106,7 @@ func evaluateText(text string) (any, error) {
 }
 
 // evaluateBlock returns a block's name, options and positions. The positions are there even after an error.
-func (vars variables) evaluateBlock(block *hclsyntax.Block) (Step, error) {
+func (vars *variables) evaluateBlock(block *hclsyntax.Block) (Step, error) {
 	step := Step{Source: Source{position(block.TypeRange), scopeOf(block), map[string]diag.Pos{}}, Options: option.Values{}}
 	if len(block.Labels) > 0 {
 		step.Name = strings.TrimSpace(block.Labels[0])
@@ -133,7 +129,7 @@ func (vars variables) evaluateBlock(block *hclsyntax.Block) (Step, error) {
 }
 
 // evaluate gives expr a context holding just the names it uses, in the letter case it uses.
-func (vars variables) evaluate(expr hclsyntax.Expression) (cty.Value, error) {
+func (vars *variables) evaluate(expr hclsyntax.Expression) (cty.Value, error) {
 	used, roots := map[string]cty.Value{}, map[string]cty.Value{}
 	for _, path := range expr.Variables() {
 		root, pos := path.RootName(), position(path.SourceRange())
@@ -142,10 +138,10 @@ func (vars variables) evaluate(expr hclsyntax.Expression) (cty.Value, error) {
 			roots[root] = cty.BoolVal(lower == "true")
 		case lower == "var" && len(path) > 1:
 			attr, _ := path[1].(hcl.TraverseAttr)
-			value, ok := vars[strings.ToLower(attr.Name)]
+			value, ok := vars.values[strings.ToLower(attr.Name)]
 			if !ok {
 				return cty.NilVal, diag.Input("there is no variable %q", attr.Name).At(pos).
-					Suggest(attr.Name, slices.Collect(maps.Keys(vars))).Hint("declare one with: variable %q { default = ... }", attr.Name)
+					Suggest(attr.Name, slices.Collect(maps.Keys(vars.values))).Hint("declare one with: variable %q { default = ... }", attr.Name)
 			}
 			used[attr.Name] = value
 			roots[root] = cty.ObjectVal(used)
@@ -155,11 +151,7 @@ func (vars variables) evaluate(expr hclsyntax.Expression) (cty.Value, error) {
 			return cty.NilVal, diag.Input("%s is not a value", root).At(pos).Hint("put text in double quotes")
 		}
 	}
-	value, problems := expr.Value(&hcl.EvalContext{Variables: roots, Functions: functions})
-	if problems.HasErrors() {
-		return cty.NilVal, fromHCL(problems)
-	}
-	return value, nil
+	return vars.budget.evaluate(expr, roots)
 }
 
 // plain returns v as the values that package option checks.

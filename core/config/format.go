@@ -16,7 +16,7 @@ import (
 // at their defaults are left out. comments holds text to put above blocks, by
 // header, such as `target` or `pass "pipeline"`.
 func (c *Config) Format(dir string, comments map[string]string) []byte {
-	f := formatter{dir: dir, comments: comments}
+	f := formatter{dir: dir, comments: comments, text: fmt.Appendf(nil, "format = %d\n", format)}
 	f.block("model", f.changed(c.Model, Model{}), true)
 	f.block("data", f.changed(c.Data, Data{}), false)
 	builtIn, _ := target.LookupChip(c.Target.Chip.Name) // of an unknown chip, every field is written
@@ -97,9 +97,7 @@ func (f *formatter) block(header string, settings []setting, evenIfEmpty bool) {
 	if len(settings) == 0 && !evenIfEmpty {
 		return
 	}
-	if len(f.text) > 0 {
-		f.text = append(f.text, '\n')
-	}
+	f.text = append(f.text, '\n')
 	for line := range strings.Lines(f.comments[header]) {
 		f.text = fmt.Appendln(f.text, strings.TrimSpace("# "+line))
 	}

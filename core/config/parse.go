@@ -48,6 +48,9 @@ func Parse(file string, text []byte, vars map[string]string) (*Config, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := checkFormat(body); err != nil {
+		return nil, err
+	}
 	if err := checkBlocks(body); err != nil {
 		return nil, err
 	}
@@ -100,7 +103,7 @@ func ParseOptions(file string, text []byte) (option.Values, error) {
 	if err != nil {
 		return nil, err
 	}
-	step, err := variables{}.evaluateBlock(&hclsyntax.Block{Body: body})
+	step, err := new(variables).evaluateBlock(&hclsyntax.Block{Body: body})
 	return step.Options, err
 }
 
@@ -114,6 +117,21 @@ func parseBody(file string, raw []byte) (*hclsyntax.Body, error) {
 		return nil, fromHCL(problems)
 	}
 	return parsed.Body.(*hclsyntax.Body), nil
+}
+
+// checkFormat takes the optional version out of body. It comes first, since a later format may have other blocks.
+func checkFormat(body *hclsyntax.Body) error {
+	attr := body.Attributes["format"]
+	if attr == nil {
+		return nil
+	}
+	delete(body.Attributes, "format")
+	value, err := new(variables).evaluate(attr.Expr)
+	if err == nil && plain(value) != format {
+		return diag.Input("this config has format %s, and this passmgr reads format %d", option.Format(plain(value)), format).
+			At(position(attr.Expr.Range())).Hint("upgrade passmgr")
+	}
+	return err
 }
 
 // checkBlocks refuses what does not belong at the top level, and puts block types in lower case.
@@ -263,7 +281,9 @@ func fromHCL(problems hcl.Diagnostics) *diag.Error {
 	if first.Subject != nil {
 		err.At(position(*first.Subject))
 	}
-	if first.Detail != "" {
+	if strings.Contains(first.Detail, "panic in function") { // the rest is a stack trace
+		err.Hint("look for a division by zero")
+	} else if first.Detail != "" {
 		err.Hint("%s", strings.Join(strings.Fields(first.Detail), " "))
 	}
 	return err
