@@ -78,6 +78,9 @@ func (f *projectFlags) load(cmd *cobra.Command, args []string) (*project, error)
 	if info, err := os.Stat(path); err == nil && info.IsDir() {
 		path = filepath.Join(path, config.DefaultFile)
 	}
+	if f.out == "" && cmd.Flags().Changed("out") { // usually a shell variable that is not set
+		return nil, diag.Input("--out is empty").Hint("name a folder; . is the current one")
+	}
 	if info, err := os.Stat(f.out); err == nil && !info.IsDir() {
 		return nil, diag.Input("--out %s is a file", f.out).Hint("name a folder")
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"math"
 	"slices"
 	"time"
@@ -35,20 +36,35 @@ func (t *trainer) takeSnapshot(ctx context.Context, at position) error {
 	if err != nil {
 		return err
 	}
-	sound := true
-	for _, value := range state {
-		sound = sound && finite(value)
+	if t.unbounded == nil {
+		t.unbounded = map[string]bool{}
+		for name, value := range state {
+			t.unbounded[name] = !finite(value)
+		}
 	}
-	if sound || t.snapshot.state == nil {
+	if t.checkFinite(state) == nil || t.snapshot.state == nil {
 		t.snapshot.state, t.snapshot.at = state, at
 	}
 	t.snapshot.next = time.Now().Add(snapshotSpacing * time.Since(start))
 	return nil
 }
 
-// explainNaN returns the error for a NaN loss in the run that began at t.at.
-func (t *trainer) explainNaN(ctx context.Context, update int) error {
-	e := diag.New(diag.Failed, "the loss of update %d is NaN", update)
+// diverged is the error of training whose numbers are no longer worth saving.
+type diverged struct{ error }
+
+// checkFinite refuses state that has diverged. What was not finite from the start, such as a mask, may stay so.
+func (t *trainer) checkFinite(state session.State) error {
+	for _, name := range slices.Sorted(maps.Keys(state)) {
+		if !t.unbounded[name] && !finite(state[name]) {
+			return diverged{fmt.Errorf("%q is no longer finite after update %d", name, t.at.updates)}
+		}
+	}
+	return nil
+}
+
+// explain finds the cause of a divergence in the run that began at t.at, or in the one before.
+func (t *trainer) explain(ctx context.Context, d diverged) error {
+	e := diag.New(diag.Failed, "%w", d)
 	t.Manager.Progress("find the first NaN", 0, 1)
 	var first *firstNaN
 	if err := t.replay(ctx); errors.As(err, &first) {
@@ -57,7 +73,7 @@ func (t *trainer) explainNaN(ctx context.Context, update int) error {
 		t.Manager.Log.Debug("the reference evaluator met no NaN", "error", err)
 	}
 	return e.Hint("if the data is sound, lower lr, clip the gradients, or under float16 change the loss scale").
-		Hint("nothing was written, so earlier results are as they were")
+		Hint("earlier results, and any checkpoint from before this, are as they were")
 }
 
 // replay brings the snapshot as near to the NaN as it can on the backend, which

@@ -10,6 +10,7 @@ import (
 
 	"github.com/passmgr/passmgr/core/backend"
 	"github.com/passmgr/passmgr/core/config"
+	"github.com/passmgr/passmgr/core/diag"
 	"github.com/passmgr/passmgr/core/ir"
 	"github.com/passmgr/passmgr/core/manager"
 	"github.com/passmgr/passmgr/core/onnx"
@@ -18,6 +19,9 @@ import (
 	"github.com/passmgr/passmgr/internal/checkpoint"
 	"github.com/passmgr/passmgr/internal/guard"
 )
+
+// maxMicroBatches bounds one run of the main program, all of whose inputs and outputs are in memory at once.
+const maxMicroBatches = 1 << 20
 
 // Job is one run of one config on one backend. Call Compile, Execute, Write and Close, in that order.
 type Job struct {
@@ -69,6 +73,10 @@ func (j *Job) Compile(ctx context.Context) error {
 func (j *Job) Execute(ctx context.Context) (err error) {
 	if err := j.protectInputs(); err != nil {
 		return err
+	}
+	if b := j.Compiled.Module.Batch; float64(max(b.Steps, 1))*float64(b.Accumulation*b.Replicas) > maxMicroBatches {
+		return j.Config.Run.Locate(diag.Input("one run of the main program takes more than %d micro-batches", maxMicroBatches).
+			Hint("lower batches_per_step, accumulation or replicas, whose product that is"))
 	}
 	if j.Config.Data.Path != "" {
 		if j.data, err = arrays.Open(j.Config.Data.Path); err != nil {

@@ -2,9 +2,9 @@ package runner
 
 import (
 	"context"
-	"maps"
+	"errors"
+	"fmt"
 	"math"
-	"slices"
 
 	"github.com/passmgr/passmgr/core/diag"
 	"github.com/passmgr/passmgr/core/session"
@@ -26,7 +26,8 @@ type trainer struct {
 	total        int // updates, resumed ones included
 	microBatches int // in an update, over all replicas
 	snapshot     snapshot
-	heldOut      *feed // nil without validation data
+	unbounded    map[string]bool // the variables that were not finite at the start
+	heldOut      *feed           // nil without validation data
 }
 
 func (j *Job) train(ctx context.Context, f *feed) (err error) {
@@ -59,14 +60,15 @@ func (j *Job) train(ctx context.Context, f *feed) (err error) {
 			return diag.From(err).In(j.Config.Run.Resume)
 		}
 	}
-	if err := t.loop(ctx); err != nil {
-		return err
+	if err = t.loop(ctx); err == nil {
+		err = t.finish(context.WithoutCancel(ctx))
 	}
-	if err := t.finish(context.WithoutCancel(ctx)); err != nil {
-		return err
+	if d, ok := errors.AsType[diverged](err); ok {
+		return t.explain(ctx, d)
+	} else if err == nil {
+		t.validate(ctx)
 	}
-	t.validate(ctx)
-	return nil
+	return err
 }
 
 // samplesPerUpdate is the global batch.
@@ -164,7 +166,7 @@ func (t *trainer) advance(ctx context.Context) error {
 	}
 	for i, loss := range result.Losses {
 		if math.IsNaN(loss) {
-			return t.explainNaN(ctx, t.at.updates+i+1)
+			return diverged{fmt.Errorf("the loss of update %d is NaN", t.at.updates+i+1)}
 		}
 		t.Compiled.Report.Losses = append(t.Compiled.Report.Losses, loss)
 		t.OnLoss(t.at.updates+i+1, t.total, loss)
@@ -202,12 +204,6 @@ func (t *trainer) finish(ctx context.Context) (err error) {
 	}
 	if t.weights, err = t.session.Weights(ctx); err != nil {
 		return err
-	}
-	for _, name := range slices.Sorted(maps.Keys(t.weights)) {
-		if !finite(t.weights[name]) {
-			t.warn("weight %q is no longer finite after the last update; lower lr or clip the gradients", name)
-			break
-		}
 	}
 	return t.readCycles(ctx, t.session)
 }

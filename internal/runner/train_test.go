@@ -144,6 +144,17 @@ func TestANaNLossNamesTheOpThatMadeTheFirst(t *testing.T) {
 	assert.Equal(t, earlier, f.read("out/checkpoint"))
 }
 
+func TestDivergedWeightsReplaceNoCheckpoint(t *testing.T) {
+	f := newMean(t)
+	f.save("data.npz", named{"x": tensor.Of([]float64{1, 2, 3, math.Inf(1), 5})})
+	for _, length := range []string{"updates = 4", "checkpoint_every = 1"} {
+		f.run(mean, fromData, runBlock("updates = 3"))
+		sound := f.read("out/checkpoint")
+		assert.ErrorContains(t, f.try(mean, fromData, runBlock(length, resumed)), "is no longer finite after update 4")
+		assert.Equal(t, sound, f.read("out/checkpoint"))
+	}
+}
+
 func TestValidation(t *testing.T) {
 	const both = "data {\npath = \"data.npz\"\nvalidation = \"held.npz\"\n}"
 	f := newMean(t)
