@@ -33,6 +33,7 @@ func commands() []*cobra.Command {
 		initCommand(),
 		runCommand(),
 		compileCommand(),
+		fitCommand(),
 		whyCommand(),
 		diffCommand(),
 		optCommand(),

@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/passmgr/passmgr/core/diag"
+	"github.com/passmgr/passmgr/internal/fit"
 	"github.com/passmgr/passmgr/internal/runner"
 )
 
@@ -120,10 +121,15 @@ func (p *project) compile(ctx context.Context, job *runner.Job) error {
 	if job.Compiled.Report.Fits || job.IgnoreMemory {
 		return nil
 	}
+	r := job.Compiled.Report
+	var err error
+	if r.Advice, err = fit.Advise(ctx, job.Manager, job.Config, r.Figures); err != nil {
+		return err
+	}
 	if err := p.finish(job); err != nil {
 		return err
 	}
-	return job.Compiled.Report.Overflow()
+	return r.Overflow()
 }
 
 func (p *project) execute(ctx context.Context, job *runner.Job) error {

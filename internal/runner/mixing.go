@@ -11,10 +11,10 @@ import (
 // run entries in turn; reshapes make that more than 1, and may repeat the pattern.
 type sampleAxis struct{ axis, run int }
 
-// keepsSamplesApart reports whether every output of an imported model has one
+// KeepsSamplesApart reports whether every output of an imported model has one
 // row per sample, made from that sample alone. Only then can a short
 // micro-batch be padded without changing any result. When in doubt it says no.
-func keepsSamplesApart(m *ir.Module) bool {
+func KeepsSamplesApart(m *ir.Module) bool {
 	step := m.Fragment(ir.RoleStep)
 	if step == nil || m.Batch.Micro == 0 {
 		return false

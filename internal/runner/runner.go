@@ -60,7 +60,7 @@ func (j *Job) Compile(ctx context.Context) error {
 		return err
 	}
 	j.onnx, j.modelInputs = model.ONNX, model.Inputs()
-	j.canPad = j.Manager.ShapesOnly || keepsSamplesApart(model.Module)
+	j.canPad = j.Manager.ShapesOnly || KeepsSamplesApart(model.Module)
 	if !j.Manager.ShapesOnly {
 		j.fitPipelineToData(model.Module)
 	}

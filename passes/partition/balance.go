@@ -6,6 +6,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/passmgr/passmgr/core/diag"
 	"github.com/passmgr/passmgr/core/ir"
 	"github.com/passmgr/passmgr/core/pass"
 )
@@ -37,12 +38,14 @@ type block struct {
 type problem struct {
 	blocks   []block
 	inFlight []float64 // by IPU, the micro-batches whose activations it holds
+	capacity []float64 // by IPU, the bytes to plan on
 }
 
 type solution struct {
-	starts           []int   // units
-	slowest, squares float64 // the greatest of the IPUs' cycles, and the sum of their squares
-	widest           float64 // the greatest crossing
+	starts           []int     // units
+	bytes            []float64 // by IPU
+	slowest, squares float64   // the greatest of the IPUs' cycles, and the sum of their squares
+	widest           float64   // the greatest crossing
 }
 
 // cycles is the time between micro-batches: all IPUs compute, then all copy.
@@ -52,7 +55,12 @@ func (s solution) better(than solution) bool {
 	return s.slowest < than.slowest || s.slowest == than.slowest && s.squares < than.squares
 }
 
-func balance(ctx context.Context, u *pass.Unit, r *row) (split, error) {
+func balance(ctx context.Context, u *pass.Unit, r *row, shares []float64) (split, error) {
+	if len(shares) == 0 {
+		shares = slices.Repeat([]float64{1}, u.Target.IPUs)
+	} else if len(shares) != u.Target.IPUs {
+		return split{}, diag.Option("memory_shares", "it lists %d shares, but the target has %d IPUs", len(shares), u.Target.IPUs).Hint("give one for each IPU")
+	}
 	ahead, homes := lookAhead(u), r.homes()
 	blocks := r.blocks(u, ahead, homes)
 	ipus := min(u.Target.IPUs, len(blocks))
@@ -60,9 +68,14 @@ func balance(ctx context.Context, u *pass.Unit, r *row) (split, error) {
 		u.Warn("the model has too few parts that compute to use more than %d of the %d IPUs%s", ipus, u.Target.IPUs, loopHint(u))
 	}
 	p := problem{blocks: blocks, inFlight: r.inFlight(ahead, homes, ipus)}
+	capacity := float64(u.Target.Capacity(false))
 	var best solution
 	for _, limit := range memoryLimits {
-		if best = p.solveOutermost(ctx, limit*float64(u.Target.Capacity(false))); ctx.Err() != nil {
+		p.capacity = nil
+		for _, share := range shares {
+			p.capacity = append(p.capacity, limit*max(share*capacity, 1))
+		}
+		if best = p.solveOutermost(ctx); ctx.Err() != nil {
 			return split{}, ctx.Err()
 		} else if best.starts != nil {
 			if math.IsInf(limit, 1) && ipus > 1 {
@@ -71,6 +84,11 @@ func balance(ctx context.Context, u *pass.Unit, r *row) (split, error) {
 			break
 		}
 	}
+	planned := make([]float64, len(best.bytes))
+	for ipu, bytes := range best.bytes {
+		planned[ipu] = math.Round(1000*bytes/max(capacity, 1)) / 1000
+	}
+	u.Stat("planned_shares", planned)
 	var s split
 	for unit, home := range homes {
 		s.add(unit, split{starts: best.starts}.stageOf(home), false)
@@ -162,7 +180,7 @@ func (r *row) inFlight(ahead outlook, homes []int, ipus int) []float64 {
 }
 
 // solveOutermost cuts between modules as far out as costs little time.
-func (p problem) solveOutermost(ctx context.Context, capacity float64) solution {
+func (p problem) solveOutermost(ctx context.Context) solution {
 	depths := map[int]bool{}
 	for _, b := range p.blocks {
 		depths[b.depth] = true
@@ -170,17 +188,17 @@ func (p problem) solveOutermost(ctx context.Context, capacity float64) solution 
 	var solutions []solution
 	fastest := math.Inf(1)
 	for _, depth := range slices.Sorted(maps.Keys(depths)) {
-		s := problem{p.coarsen(depth), p.inFlight}.solveNarrowest(ctx, capacity)
+		s := problem{p.coarsen(depth), p.inFlight, p.capacity}.solveNarrowest(ctx)
 		solutions, fastest = append(solutions, s), min(fastest, s.cycles())
 	}
 	return solutions[slices.IndexFunc(solutions, func(s solution) bool { return s.cycles() <= outerSlack*fastest })]
 }
 
 // solveNarrowest trades balance for less copying, for as long as that could pay.
-func (p problem) solveNarrowest(ctx context.Context, capacity float64) solution {
-	best := p.solve(ctx, capacity, math.Inf(1))
+func (p problem) solveNarrowest(ctx context.Context) solution {
+	best := p.solve(ctx, math.Inf(1))
 	for s := best; s.slowest < best.cycles() && s.widest > negligibleShare*s.slowest; {
-		if s = p.solve(ctx, capacity, narrowing*s.widest); s.cycles() < best.cycles() {
+		if s = p.solve(ctx, narrowing*s.widest); s.cycles() < best.cycles() {
 			best = s
 		}
 	}
@@ -226,7 +244,7 @@ func (p problem) coarsen(depth int) []block {
 
 // solve makes the slowest IPU as fast as it can be, and then evens out the
 // rest. If no split keeps within the limits, the solution has no starts.
-func (p problem) solve(ctx context.Context, capacity, maxCrossing float64) solution {
+func (p problem) solve(ctx context.Context, maxCrossing float64) solution {
 	n, none := len(p.blocks), solution{slowest: math.Inf(1)}
 	best := slices.Repeat([]solution{none}, n+1) // for the first so many blocks, on the IPUs so far
 	best[0] = solution{}
@@ -238,7 +256,7 @@ func (p problem) solve(ctx context.Context, capacity, maxCrossing float64) solut
 			var c cost
 			for start := end - 1; start >= 0; start-- {
 				c.add(p.blocks[start].cost)
-				if c.resident+c.held*inFlight+c.working > capacity || c.compute > next[end].slowest {
+				if c.bytes(inFlight) > p.capacity[ipu] || c.compute > next[end].slowest {
 					break
 				}
 				cycles := c.compute + c.transfer
@@ -254,9 +272,13 @@ func (p problem) solve(ctx context.Context, capacity, maxCrossing float64) solut
 	if math.IsInf(found.slowest, 1) {
 		return none
 	}
-	found.starts = make([]int, len(from))
+	found.starts, found.bytes = make([]int, len(from)), make([]float64, len(from))
 	for ipu, end := len(from)-1, n; ipu >= 0; ipu-- {
-		end = from[ipu][end]
+		var c cost
+		for _, b := range p.blocks[from[ipu][end]:end] {
+			c.add(b.cost)
+		}
+		end, found.bytes[ipu] = from[ipu][end], c.bytes(p.inFlight[ipu])
 		found.starts[ipu], found.widest = p.blocks[end].unit, max(found.widest, p.blocks[end].crossing)
 	}
 	return found

@@ -25,6 +25,8 @@ func (c *cost) add(other cost) {
 	c.working = max(c.working, other.working)
 }
 
+func (c cost) bytes(inFlight float64) float64 { return c.resident + c.held*inFlight + c.working }
+
 // outlook is what the passes still to run will do to time and memory.
 type outlook struct {
 	pipelined, recomputed, outlined bool

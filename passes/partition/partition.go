@@ -20,6 +20,8 @@ import (
 type Options struct {
 	SplitBefore []string `opt:"split_before" doc:"where each stage after the first begins: a module path or its last parts, with . or / between them, or a node's name"`
 	IPUs        []int    `opt:"ipus" min:"0" doc:"the IPU of each stage; by default 0, 1, 2 and so on"`
+
+	MemoryShares []float64 `opt:"memory_shares" min:"0" doc:"for the automatic split, the share of each IPU's memory to plan on; by default 1"`
 }
 
 const needsPlaces = "it works on each IPU's share of the model"
@@ -99,7 +101,7 @@ func choose(ctx context.Context, u *pass.Unit, row *row, o Options) (split, erro
 	case annotated:
 		return fromAnnotations(u, row)
 	}
-	return balance(ctx, u, row)
+	return balance(ctx, u, row, o.MemoryShares)
 }
 
 // maxListed limits the boundaries in the report.

@@ -1,0 +1,53 @@
+package fit
+
+import (
+	"context"
+	"slices"
+)
+
+// mostIPUs bounds the search for a target that is large enough: a Pod's ring of links has so many.
+const mostIPUs = 64
+
+// fewestIPUs returns a trial that fits on as few IPUs as it can find, or nil.
+// It doubles them until one does, and then bisects.
+func (s *search) fewestIPUs(ctx context.Context) (found *Trial) {
+	ranked := s.ranked()
+	leanest := ranked[max(slices.IndexFunc(ranked, func(t *Trial) bool { return t.plan.phases() == 0 }), 0)]
+	tooFew, fullness := s.user.Target.IPUs, leanest.Fullness()
+	for found == nil && tooFew < mostIPUs {
+		n := min(2*tooFew, mostIPUs)
+		switch t := s.probe(ctx, leanest.plan, n); {
+		case t == nil || !t.Fits && t.Fullness() > fullness*(1-4*notable):
+			return nil // some part is too large by itself
+		case t.Fits:
+			found = t
+		default:
+			tooFew, fullness = n, t.Fullness()
+		}
+	}
+	for found != nil && found.Target.IPUs > tooFew+1 {
+		n := (tooFew + found.Target.IPUs) / 2
+		if t := s.probe(ctx, leanest.plan, n); t != nil && t.Fits {
+			found = t
+		} else {
+			tooFew = n
+		}
+	}
+	return found
+}
+
+// probe returns the best that a short search finds from p on so many IPUs. It
+// keeps what is pinned, but for the split, which cannot stay the same.
+func (s *search) probe(ctx context.Context, p plan, ipus int) *Trial {
+	const share = 8 // of a search's budget
+	larger := &search{
+		bench: s.bench, pins: pins{s.user.withIPUs(ipus), s.kept}, microIsFree: s.microIsFree, anyWillDo: true,
+		allowance: s.allowance/share + 1, progress: s.progress, moves: map[*Trial][]plan{},
+	}
+	larger.limit = s.work + larger.allowance
+	if larger.visit(ctx, p.withIPUs(ipus)) == nil {
+		return nil
+	}
+	larger.improve(ctx)
+	return larger.ranked()[0]
+}

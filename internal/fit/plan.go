@@ -1,0 +1,166 @@
+package fit
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/passmgr/passmgr/core/config"
+	"github.com/passmgr/passmgr/core/option"
+)
+
+// The passes that a search adds, removes and sets options of.
+const (
+	partition   = "partition"
+	recompute   = "recompute"
+	offload     = "offload"
+	batchserial = "batchserial"
+	pipeline    = "pipeline"
+	outline     = "outline"
+	exchange    = "exchange"
+)
+
+var searched = []string{partition, recompute, offload, batchserial, pipeline, outline, exchange}
+
+// usualOrder says where in a list a new pass goes.
+var usualOrder = []string{
+	"precision", "autodiff", "optimizer", partition, recompute, offload, batchserial, pipeline, outline, "programs", exchange, "schedule",
+}
+
+// What offload can move.
+const (
+	optimizerState = "optimizer_state"
+	activations    = "activations"
+	weights        = "weights"
+)
+
+// A plan is a config that never changes: each edit returns a new one. All that
+// an edit does not touch stays as the user wrote it, their own passes included.
+type plan struct{ *config.Config }
+
+// key is equal for plans that compile alike.
+func (p plan) key() string { return string(p.Format("", nil)) }
+
+func (p plan) index(pass string) int {
+	return slices.IndexFunc(p.Passes, func(s config.Step) bool { return s.Name == pass })
+}
+
+func (p plan) has(pass string) bool { return p.index(pass) >= 0 }
+
+// options returns those that are given to a pass, or nil if it is not listed.
+func (p plan) options(pass string) option.Values {
+	if i := p.index(pass); i >= 0 {
+		return p.Passes[i].Options
+	}
+	return nil
+}
+
+func (p plan) edit(change func(*config.Config)) plan {
+	c := p.Clone()
+	change(c)
+	return plan{c}
+}
+
+// add lists a pass, unless it is there already: ahead of the first that usually follows it.
+func (p plan) add(pass string) plan {
+	if p.has(pass) {
+		return p
+	}
+	later := usualOrder[slices.Index(usualOrder, pass):]
+	at := len(p.Passes)
+	for i, step := range slices.Backward(p.Passes) {
+		if slices.Contains(later, step.Name) {
+			at = i
+		} else if slices.Contains(usualOrder, step.Name) {
+			break // batchserial may come early, and that is no reason to precede autodiff
+		}
+	}
+	return p.edit(func(c *config.Config) { c.Passes = slices.Insert(c.Passes, at, config.NewStep("pass", pass)) })
+}
+
+func (p plan) remove(passes ...string) plan {
+	return p.edit(func(c *config.Config) {
+		c.Passes = slices.DeleteFunc(c.Passes, func(s config.Step) bool { return slices.Contains(passes, s.Name) })
+	})
+}
+
+// set gives a pass an option, and adds the pass if need be.
+func (p plan) set(pass, name string, value any) plan {
+	p = p.add(pass)
+	return p.edit(func(c *config.Config) { c.Passes[p.index(pass)].Options[name] = value })
+}
+
+func (p plan) unset(pass string, names ...string) plan {
+	return p.edit(func(c *config.Config) {
+		maps.DeleteFunc(plan{c}.options(pass), func(name string, _ any) bool { return slices.Contains(names, name) })
+	})
+}
+
+func (p plan) trains() bool { return p.has("optimizer") }
+
+func (p plan) accumulation() int { return max(p.options("optimizer").Int("accumulation"), 1) }
+
+func (p plan) slices() int { return max(p.options(batchserial).Int("factor"), 1) }
+
+func (p plan) phases() int { return p.options(offload).Int("phases") }
+
+func (p plan) offloaded() []string { return p.options(offload).Strings("tensors") }
+
+func (p plan) offloads(kind string) bool { return slices.Contains(p.offloaded(), kind) }
+
+func (p plan) splitByHand() bool {
+	return p.options(partition)["split_before"] != nil || p.options(partition)["ipus"] != nil
+}
+
+// withMicroBatch keeps the global batch, of which micro has to be a divisor.
+func (p plan) withMicroBatch(micro int) plan {
+	accumulation := p.Model.MicroBatch * p.accumulation() / micro
+	return p.set("optimizer", "accumulation", accumulation).edit(func(c *config.Config) { c.Model.MicroBatch = micro })
+}
+
+// mostUnrolled is the number of slices past which they are a loop, to save code and compile time.
+const mostUnrolled = 8
+
+func (p plan) withSlices(n int) plan {
+	switch {
+	case n == 1:
+		return p.remove(batchserial)
+	case n > mostUnrolled:
+		return p.set(batchserial, "factor", n).set(batchserial, "method", "loop").unset(batchserial, "schedule")
+	}
+	return p.set(batchserial, "factor", n).unset(batchserial, "method")
+}
+
+func (p plan) withOffload(kinds ...string) plan {
+	all := slices.Concat(p.offloaded(), kinds)
+	slices.Sort(all)
+	return p.set(offload, "tensors", list(slices.Compact(all)))
+}
+
+func (p plan) withPhases(n int) plan {
+	return p.remove(partition, pipeline).withOffload(weights).set(offload, "phases", n)
+}
+
+// spread pipelines the model over all the IPUs, and lets partition choose the split.
+func (p plan) spread() plan {
+	if p.Target.IPUs == 1 {
+		return p.remove(partition, pipeline)
+	}
+	return p.unset(offload, "phases").add(partition).unset(partition, "split_before", "ipus", "memory_shares").add(pipeline)
+}
+
+func (p plan) withIPUs(n int) plan {
+	return p.edit(func(c *config.Config) { c.Target.IPUs = n }).spread()
+}
+
+func (p plan) withIOTiles(n int) plan {
+	return p.edit(func(c *config.Config) { c.Target.IOTiles = n })
+}
+
+// list returns items as the value of an option.
+func list[T any](items []T) []any {
+	values := make([]any, len(items))
+	for i, item := range items {
+		values[i] = item
+	}
+	return values
+}
