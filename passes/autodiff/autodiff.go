@@ -84,7 +84,7 @@ func run(ctx context.Context, u *pass.Unit, o Options) error {
 		return err
 	}
 	if len(t.accumulators) == 0 && len(o.Gradients) == 0 {
-		return diag.Input("the loss depends on no weight that is trained").About(goal.loss.Def).
+		return diag.Input("the loss depends on no weight that is trained").
 			Hint("check frozen; weights are the model's float initializers of rank 1 or more")
 	}
 	reportLoss(b, goal.loss, t.freshVar("loss.sum"))
