@@ -1,0 +1,467 @@
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class Attr(_message.Message):
+    __slots__ = ["flag", "integer", "integers", "name", "real", "tensor", "text"]
+    FLAG_FIELD_NUMBER: _ClassVar[int]
+    INTEGERS_FIELD_NUMBER: _ClassVar[int]
+    INTEGER_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    REAL_FIELD_NUMBER: _ClassVar[int]
+    TENSOR_FIELD_NUMBER: _ClassVar[int]
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    flag: bool
+    integer: int
+    integers: Ints
+    name: int
+    real: float
+    tensor: Tensor
+    text: bytes
+    def __init__(self, name: _Optional[int] = ..., flag: bool = ..., integer: _Optional[int] = ..., real: _Optional[float] = ..., text: _Optional[bytes] = ..., integers: _Optional[_Union[Ints, _Mapping]] = ..., tensor: _Optional[_Union[Tensor, _Mapping]] = ...) -> None: ...
+
+class Attrs(_message.Message):
+    __slots__ = ["entries"]
+    ENTRIES_FIELD_NUMBER: _ClassVar[int]
+    entries: _containers.RepeatedCompositeFieldContainer[Attr]
+    def __init__(self, entries: _Optional[_Iterable[_Union[Attr, _Mapping]]] = ...) -> None: ...
+
+class BackendInfo(_message.Message):
+    __slots__ = ["chips", "doc", "dtypes", "name", "ops", "options"]
+    CHIPS_FIELD_NUMBER: _ClassVar[int]
+    DOC_FIELD_NUMBER: _ClassVar[int]
+    DTYPES_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    OPS_FIELD_NUMBER: _ClassVar[int]
+    OPTIONS_FIELD_NUMBER: _ClassVar[int]
+    chips: Names
+    doc: str
+    dtypes: Names
+    name: str
+    ops: Names
+    options: _containers.RepeatedCompositeFieldContainer[Option]
+    def __init__(self, name: _Optional[str] = ..., doc: _Optional[str] = ..., options: _Optional[_Iterable[_Union[Option, _Mapping]]] = ..., ops: _Optional[_Union[Names, _Mapping]] = ..., dtypes: _Optional[_Union[Names, _Mapping]] = ..., chips: _Optional[_Union[Names, _Mapping]] = ...) -> None: ...
+
+class Batch(_message.Message):
+    __slots__ = ["accumulation", "micro", "per_call", "replicas", "steps"]
+    ACCUMULATION_FIELD_NUMBER: _ClassVar[int]
+    MICRO_FIELD_NUMBER: _ClassVar[int]
+    PER_CALL_FIELD_NUMBER: _ClassVar[int]
+    REPLICAS_FIELD_NUMBER: _ClassVar[int]
+    STEPS_FIELD_NUMBER: _ClassVar[int]
+    accumulation: int
+    micro: int
+    per_call: int
+    replicas: int
+    steps: int
+    def __init__(self, micro: _Optional[int] = ..., accumulation: _Optional[int] = ..., steps: _Optional[int] = ..., replicas: _Optional[int] = ..., per_call: _Optional[int] = ...) -> None: ...
+
+class Bins(_message.Message):
+    __slots__ = ["maker", "note", "order"]
+    MAKER_FIELD_NUMBER: _ClassVar[int]
+    NOTE_FIELD_NUMBER: _ClassVar[int]
+    ORDER_FIELD_NUMBER: _ClassVar[int]
+    maker: int
+    note: int
+    order: Ints
+    def __init__(self, note: _Optional[int] = ..., order: _Optional[_Union[Ints, _Mapping]] = ..., maker: _Optional[int] = ...) -> None: ...
+
+class Chunk(_message.Message):
+    __slots__ = ["data", "last"]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    LAST_FIELD_NUMBER: _ClassVar[int]
+    data: bytes
+    last: bool
+    def __init__(self, data: _Optional[bytes] = ..., last: bool = ...) -> None: ...
+
+class Context(_message.Message):
+    __slots__ = ["log_level", "name", "options_json", "target_json"]
+    LOG_LEVEL_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    OPTIONS_JSON_FIELD_NUMBER: _ClassVar[int]
+    TARGET_JSON_FIELD_NUMBER: _ClassVar[int]
+    log_level: str
+    name: str
+    options_json: str
+    target_json: str
+    def __init__(self, name: _Optional[str] = ..., options_json: _Optional[str] = ..., target_json: _Optional[str] = ..., log_level: _Optional[str] = ...) -> None: ...
+
+class Data(_message.Message):
+    __slots__ = ["borrowed", "file", "offset", "type", "values"]
+    BORROWED_FIELD_NUMBER: _ClassVar[int]
+    FILE_FIELD_NUMBER: _ClassVar[int]
+    OFFSET_FIELD_NUMBER: _ClassVar[int]
+    TYPE_FIELD_NUMBER: _ClassVar[int]
+    VALUES_FIELD_NUMBER: _ClassVar[int]
+    borrowed: bool
+    file: int
+    offset: int
+    type: int
+    values: bytes
+    def __init__(self, type: _Optional[int] = ..., values: _Optional[bytes] = ..., file: _Optional[int] = ..., offset: _Optional[int] = ..., borrowed: bool = ...) -> None: ...
+
+class DescribeRequest(_message.Message):
+    __slots__ = ["directory"]
+    DIRECTORY_FIELD_NUMBER: _ClassVar[int]
+    directory: bytes
+    def __init__(self, directory: _Optional[bytes] = ...) -> None: ...
+
+class Description(_message.Message):
+    __slots__ = ["backends", "passes"]
+    BACKENDS_FIELD_NUMBER: _ClassVar[int]
+    PASSES_FIELD_NUMBER: _ClassVar[int]
+    backends: _containers.RepeatedCompositeFieldContainer[BackendInfo]
+    passes: _containers.RepeatedCompositeFieldContainer[PassInfo]
+    def __init__(self, passes: _Optional[_Iterable[_Union[PassInfo, _Mapping]]] = ..., backends: _Optional[_Iterable[_Union[BackendInfo, _Mapping]]] = ...) -> None: ...
+
+class Edges(_message.Message):
+    __slots__ = ["earlier", "kinds", "later", "makers"]
+    EARLIER_FIELD_NUMBER: _ClassVar[int]
+    KINDS_FIELD_NUMBER: _ClassVar[int]
+    LATER_FIELD_NUMBER: _ClassVar[int]
+    MAKERS_FIELD_NUMBER: _ClassVar[int]
+    earlier: _containers.RepeatedScalarFieldContainer[int]
+    kinds: _containers.RepeatedScalarFieldContainer[int]
+    later: _containers.RepeatedScalarFieldContainer[int]
+    makers: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, earlier: _Optional[_Iterable[int]] = ..., later: _Optional[_Iterable[int]] = ..., kinds: _Optional[_Iterable[int]] = ..., makers: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class Entry(_message.Message):
+    __slots__ = ["func", "name"]
+    FUNC_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    func: int
+    name: int
+    def __init__(self, name: _Optional[int] = ..., func: _Optional[int] = ...) -> None: ...
+
+class Failure(_message.Message):
+    __slots__ = ["column", "file", "hints", "kind", "line", "message", "option", "scope", "subjects"]
+    class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = []
+    BAD_INPUT: Failure.Kind
+    COLUMN_FIELD_NUMBER: _ClassVar[int]
+    DOES_NOT_FIT: Failure.Kind
+    FAILED: Failure.Kind
+    FILE_FIELD_NUMBER: _ClassVar[int]
+    HINTS_FIELD_NUMBER: _ClassVar[int]
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    LINE_FIELD_NUMBER: _ClassVar[int]
+    MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    OPTION_FIELD_NUMBER: _ClassVar[int]
+    SCOPE_FIELD_NUMBER: _ClassVar[int]
+    SUBJECTS_FIELD_NUMBER: _ClassVar[int]
+    column: int
+    file: str
+    hints: _containers.RepeatedScalarFieldContainer[str]
+    kind: Failure.Kind
+    line: int
+    message: str
+    option: str
+    scope: str
+    subjects: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, kind: _Optional[_Union[Failure.Kind, str]] = ..., message: _Optional[str] = ..., option: _Optional[str] = ..., subjects: _Optional[_Iterable[str]] = ..., hints: _Optional[_Iterable[str]] = ..., file: _Optional[str] = ..., line: _Optional[int] = ..., column: _Optional[int] = ..., scope: _Optional[str] = ...) -> None: ...
+
+class Func(_message.Message):
+    __slots__ = ["arg_counts", "args", "bins", "edges", "kinds", "makers", "name", "nodes", "notes", "op_attrs", "op_notes", "param_count", "ref_counts", "refs", "result_counts", "results", "role", "sources", "value_names", "value_places", "value_types"]
+    ARGS_FIELD_NUMBER: _ClassVar[int]
+    ARG_COUNTS_FIELD_NUMBER: _ClassVar[int]
+    BINS_FIELD_NUMBER: _ClassVar[int]
+    EDGES_FIELD_NUMBER: _ClassVar[int]
+    KINDS_FIELD_NUMBER: _ClassVar[int]
+    MAKERS_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    NODES_FIELD_NUMBER: _ClassVar[int]
+    NOTES_FIELD_NUMBER: _ClassVar[int]
+    OP_ATTRS_FIELD_NUMBER: _ClassVar[int]
+    OP_NOTES_FIELD_NUMBER: _ClassVar[int]
+    PARAM_COUNT_FIELD_NUMBER: _ClassVar[int]
+    REFS_FIELD_NUMBER: _ClassVar[int]
+    REF_COUNTS_FIELD_NUMBER: _ClassVar[int]
+    RESULTS_FIELD_NUMBER: _ClassVar[int]
+    RESULT_COUNTS_FIELD_NUMBER: _ClassVar[int]
+    ROLE_FIELD_NUMBER: _ClassVar[int]
+    SOURCES_FIELD_NUMBER: _ClassVar[int]
+    VALUE_NAMES_FIELD_NUMBER: _ClassVar[int]
+    VALUE_PLACES_FIELD_NUMBER: _ClassVar[int]
+    VALUE_TYPES_FIELD_NUMBER: _ClassVar[int]
+    arg_counts: _containers.RepeatedScalarFieldContainer[int]
+    args: _containers.RepeatedScalarFieldContainer[int]
+    bins: _containers.RepeatedCompositeFieldContainer[Bins]
+    edges: Edges
+    kinds: _containers.RepeatedScalarFieldContainer[int]
+    makers: _containers.RepeatedScalarFieldContainer[int]
+    name: int
+    nodes: _containers.RepeatedScalarFieldContainer[int]
+    notes: int
+    op_attrs: _containers.RepeatedScalarFieldContainer[int]
+    op_notes: _containers.RepeatedScalarFieldContainer[int]
+    param_count: int
+    ref_counts: _containers.RepeatedScalarFieldContainer[int]
+    refs: _containers.RepeatedScalarFieldContainer[int]
+    result_counts: _containers.RepeatedScalarFieldContainer[int]
+    results: _containers.RepeatedScalarFieldContainer[int]
+    role: int
+    sources: _containers.RepeatedScalarFieldContainer[int]
+    value_names: _containers.RepeatedScalarFieldContainer[int]
+    value_places: _containers.RepeatedScalarFieldContainer[int]
+    value_types: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, name: _Optional[int] = ..., role: _Optional[int] = ..., notes: _Optional[int] = ..., param_count: _Optional[int] = ..., results: _Optional[_Iterable[int]] = ..., value_types: _Optional[_Iterable[int]] = ..., value_places: _Optional[_Iterable[int]] = ..., value_names: _Optional[_Iterable[int]] = ..., kinds: _Optional[_Iterable[int]] = ..., arg_counts: _Optional[_Iterable[int]] = ..., result_counts: _Optional[_Iterable[int]] = ..., ref_counts: _Optional[_Iterable[int]] = ..., op_attrs: _Optional[_Iterable[int]] = ..., op_notes: _Optional[_Iterable[int]] = ..., nodes: _Optional[_Iterable[int]] = ..., makers: _Optional[_Iterable[int]] = ..., sources: _Optional[_Iterable[int]] = ..., args: _Optional[_Iterable[int]] = ..., refs: _Optional[_Iterable[int]] = ..., edges: _Optional[_Union[Edges, _Mapping]] = ..., bins: _Optional[_Iterable[_Union[Bins, _Mapping]]] = ...) -> None: ...
+
+class Ints(_message.Message):
+    __slots__ = ["values"]
+    VALUES_FIELD_NUMBER: _ClassVar[int]
+    values: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, values: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class LoadReply(_message.Message):
+    __slots__ = ["executable", "failure"]
+    EXECUTABLE_FIELD_NUMBER: _ClassVar[int]
+    FAILURE_FIELD_NUMBER: _ClassVar[int]
+    executable: int
+    failure: Failure
+    def __init__(self, failure: _Optional[_Union[Failure, _Mapping]] = ..., executable: _Optional[int] = ...) -> None: ...
+
+class LoadRequest(_message.Message):
+    __slots__ = ["context", "ignore_memory", "module"]
+    CONTEXT_FIELD_NUMBER: _ClassVar[int]
+    IGNORE_MEMORY_FIELD_NUMBER: _ClassVar[int]
+    MODULE_FIELD_NUMBER: _ClassVar[int]
+    context: Context
+    ignore_memory: bool
+    module: Module
+    def __init__(self, context: _Optional[_Union[Context, _Mapping]] = ..., module: _Optional[_Union[Module, _Mapping]] = ..., ignore_memory: bool = ...) -> None: ...
+
+class Module(_message.Message):
+    __slots__ = ["attrs", "batch", "data", "entries", "funcs", "nodes", "notes", "streams", "text", "text_lengths", "types", "vars"]
+    ATTRS_FIELD_NUMBER: _ClassVar[int]
+    BATCH_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    ENTRIES_FIELD_NUMBER: _ClassVar[int]
+    FUNCS_FIELD_NUMBER: _ClassVar[int]
+    NODES_FIELD_NUMBER: _ClassVar[int]
+    NOTES_FIELD_NUMBER: _ClassVar[int]
+    STREAMS_FIELD_NUMBER: _ClassVar[int]
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    TEXT_LENGTHS_FIELD_NUMBER: _ClassVar[int]
+    TYPES_FIELD_NUMBER: _ClassVar[int]
+    VARS_FIELD_NUMBER: _ClassVar[int]
+    attrs: _containers.RepeatedCompositeFieldContainer[Attrs]
+    batch: Batch
+    data: _containers.RepeatedCompositeFieldContainer[Data]
+    entries: _containers.RepeatedCompositeFieldContainer[Entry]
+    funcs: _containers.RepeatedCompositeFieldContainer[Func]
+    nodes: Nodes
+    notes: int
+    streams: _containers.RepeatedCompositeFieldContainer[Stream]
+    text: bytes
+    text_lengths: _containers.RepeatedScalarFieldContainer[int]
+    types: _containers.RepeatedCompositeFieldContainer[Type]
+    vars: _containers.RepeatedCompositeFieldContainer[Var]
+    def __init__(self, text: _Optional[bytes] = ..., text_lengths: _Optional[_Iterable[int]] = ..., types: _Optional[_Iterable[_Union[Type, _Mapping]]] = ..., attrs: _Optional[_Iterable[_Union[Attrs, _Mapping]]] = ..., nodes: _Optional[_Union[Nodes, _Mapping]] = ..., data: _Optional[_Iterable[_Union[Data, _Mapping]]] = ..., vars: _Optional[_Iterable[_Union[Var, _Mapping]]] = ..., streams: _Optional[_Iterable[_Union[Stream, _Mapping]]] = ..., funcs: _Optional[_Iterable[_Union[Func, _Mapping]]] = ..., entries: _Optional[_Iterable[_Union[Entry, _Mapping]]] = ..., batch: _Optional[_Union[Batch, _Mapping]] = ..., notes: _Optional[int] = ...) -> None: ...
+
+class Names(_message.Message):
+    __slots__ = ["names"]
+    NAMES_FIELD_NUMBER: _ClassVar[int]
+    names: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, names: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class Nodes(_message.Message):
+    __slots__ = ["layers", "names", "operators"]
+    LAYERS_FIELD_NUMBER: _ClassVar[int]
+    NAMES_FIELD_NUMBER: _ClassVar[int]
+    OPERATORS_FIELD_NUMBER: _ClassVar[int]
+    layers: _containers.RepeatedScalarFieldContainer[int]
+    names: _containers.RepeatedScalarFieldContainer[int]
+    operators: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, names: _Optional[_Iterable[int]] = ..., operators: _Optional[_Iterable[int]] = ..., layers: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class Option(_message.Message):
+    __slots__ = ["choices", "default_json", "doc", "max", "min", "name", "required", "type"]
+    CHOICES_FIELD_NUMBER: _ClassVar[int]
+    DEFAULT_JSON_FIELD_NUMBER: _ClassVar[int]
+    DOC_FIELD_NUMBER: _ClassVar[int]
+    MAX_FIELD_NUMBER: _ClassVar[int]
+    MIN_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    REQUIRED_FIELD_NUMBER: _ClassVar[int]
+    TYPE_FIELD_NUMBER: _ClassVar[int]
+    choices: _containers.RepeatedScalarFieldContainer[str]
+    default_json: str
+    doc: str
+    max: float
+    min: float
+    name: str
+    required: bool
+    type: str
+    def __init__(self, name: _Optional[str] = ..., type: _Optional[str] = ..., doc: _Optional[str] = ..., required: bool = ..., default_json: _Optional[str] = ..., min: _Optional[float] = ..., max: _Optional[float] = ..., choices: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class PassInfo(_message.Message):
+    __slots__ = ["after", "before", "changes_values", "doc", "name", "needs_loops", "once", "options", "places", "requires"]
+    AFTER_FIELD_NUMBER: _ClassVar[int]
+    BEFORE_FIELD_NUMBER: _ClassVar[int]
+    CHANGES_VALUES_FIELD_NUMBER: _ClassVar[int]
+    DOC_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    NEEDS_LOOPS_FIELD_NUMBER: _ClassVar[int]
+    ONCE_FIELD_NUMBER: _ClassVar[int]
+    OPTIONS_FIELD_NUMBER: _ClassVar[int]
+    PLACES_FIELD_NUMBER: _ClassVar[int]
+    REQUIRES_FIELD_NUMBER: _ClassVar[int]
+    after: _containers.RepeatedCompositeFieldContainer[Rule]
+    before: _containers.RepeatedCompositeFieldContainer[Rule]
+    changes_values: bool
+    doc: str
+    name: str
+    needs_loops: bool
+    once: str
+    options: _containers.RepeatedCompositeFieldContainer[Option]
+    places: bool
+    requires: _containers.RepeatedCompositeFieldContainer[Rule]
+    def __init__(self, name: _Optional[str] = ..., doc: _Optional[str] = ..., options: _Optional[_Iterable[_Union[Option, _Mapping]]] = ..., requires: _Optional[_Iterable[_Union[Rule, _Mapping]]] = ..., after: _Optional[_Iterable[_Union[Rule, _Mapping]]] = ..., before: _Optional[_Iterable[_Union[Rule, _Mapping]]] = ..., once: _Optional[str] = ..., changes_values: bool = ..., needs_loops: bool = ..., places: bool = ...) -> None: ...
+
+class PassReply(_message.Message):
+    __slots__ = ["failure", "module", "remarks", "stats_json", "warnings"]
+    FAILURE_FIELD_NUMBER: _ClassVar[int]
+    MODULE_FIELD_NUMBER: _ClassVar[int]
+    REMARKS_FIELD_NUMBER: _ClassVar[int]
+    STATS_JSON_FIELD_NUMBER: _ClassVar[int]
+    WARNINGS_FIELD_NUMBER: _ClassVar[int]
+    failure: Failure
+    module: Module
+    remarks: _containers.RepeatedScalarFieldContainer[str]
+    stats_json: str
+    warnings: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, failure: _Optional[_Union[Failure, _Mapping]] = ..., module: _Optional[_Union[Module, _Mapping]] = ..., stats_json: _Optional[str] = ..., remarks: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class PassRequest(_message.Message):
+    __slots__ = ["context", "index", "module", "steps"]
+    CONTEXT_FIELD_NUMBER: _ClassVar[int]
+    INDEX_FIELD_NUMBER: _ClassVar[int]
+    MODULE_FIELD_NUMBER: _ClassVar[int]
+    STEPS_FIELD_NUMBER: _ClassVar[int]
+    context: Context
+    index: int
+    module: Module
+    steps: _containers.RepeatedCompositeFieldContainer[Step]
+    def __init__(self, context: _Optional[_Union[Context, _Mapping]] = ..., module: _Optional[_Union[Module, _Mapping]] = ..., steps: _Optional[_Iterable[_Union[Step, _Mapping]]] = ..., index: _Optional[int] = ...) -> None: ...
+
+class Queue(_message.Message):
+    __slots__ = ["replicas", "stream"]
+    class Replica(_message.Message):
+        __slots__ = ["tensors"]
+        TENSORS_FIELD_NUMBER: _ClassVar[int]
+        tensors: _containers.RepeatedCompositeFieldContainer[Type]
+        def __init__(self, tensors: _Optional[_Iterable[_Union[Type, _Mapping]]] = ...) -> None: ...
+    REPLICAS_FIELD_NUMBER: _ClassVar[int]
+    STREAM_FIELD_NUMBER: _ClassVar[int]
+    replicas: _containers.RepeatedCompositeFieldContainer[Queue.Replica]
+    stream: bytes
+    def __init__(self, stream: _Optional[bytes] = ..., replicas: _Optional[_Iterable[_Union[Queue.Replica, _Mapping]]] = ...) -> None: ...
+
+class Rule(_message.Message):
+    __slots__ = ["pass_name", "why"]
+    PASS_NAME_FIELD_NUMBER: _ClassVar[int]
+    WHY_FIELD_NUMBER: _ClassVar[int]
+    pass_name: str
+    why: str
+    def __init__(self, pass_name: _Optional[str] = ..., why: _Optional[str] = ...) -> None: ...
+
+class RunReply(_message.Message):
+    __slots__ = ["failure", "outputs"]
+    FAILURE_FIELD_NUMBER: _ClassVar[int]
+    OUTPUTS_FIELD_NUMBER: _ClassVar[int]
+    failure: Failure
+    outputs: _containers.RepeatedCompositeFieldContainer[Queue]
+    def __init__(self, failure: _Optional[_Union[Failure, _Mapping]] = ..., outputs: _Optional[_Iterable[_Union[Queue, _Mapping]]] = ...) -> None: ...
+
+class RunRequest(_message.Message):
+    __slots__ = ["entry", "executable", "inputs"]
+    ENTRY_FIELD_NUMBER: _ClassVar[int]
+    EXECUTABLE_FIELD_NUMBER: _ClassVar[int]
+    INPUTS_FIELD_NUMBER: _ClassVar[int]
+    entry: str
+    executable: int
+    inputs: _containers.RepeatedCompositeFieldContainer[Queue]
+    def __init__(self, executable: _Optional[int] = ..., entry: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[Queue, _Mapping]]] = ...) -> None: ...
+
+class Step(_message.Message):
+    __slots__ = ["name", "options_json"]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    OPTIONS_JSON_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    options_json: str
+    def __init__(self, name: _Optional[str] = ..., options_json: _Optional[str] = ...) -> None: ...
+
+class Stream(_message.Message):
+    __slots__ = ["axis", "ipu", "name", "notes", "output", "parts", "purpose", "type", "var"]
+    AXIS_FIELD_NUMBER: _ClassVar[int]
+    IPU_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    NOTES_FIELD_NUMBER: _ClassVar[int]
+    OUTPUT_FIELD_NUMBER: _ClassVar[int]
+    PARTS_FIELD_NUMBER: _ClassVar[int]
+    PURPOSE_FIELD_NUMBER: _ClassVar[int]
+    TYPE_FIELD_NUMBER: _ClassVar[int]
+    VAR_FIELD_NUMBER: _ClassVar[int]
+    axis: int
+    ipu: int
+    name: int
+    notes: int
+    output: bool
+    parts: int
+    purpose: int
+    type: int
+    var: int
+    def __init__(self, name: _Optional[int] = ..., output: bool = ..., purpose: _Optional[int] = ..., type: _Optional[int] = ..., ipu: _Optional[int] = ..., parts: _Optional[int] = ..., axis: _Optional[int] = ..., var: _Optional[int] = ..., notes: _Optional[int] = ...) -> None: ...
+
+class Tensor(_message.Message):
+    __slots__ = ["type", "values"]
+    TYPE_FIELD_NUMBER: _ClassVar[int]
+    VALUES_FIELD_NUMBER: _ClassVar[int]
+    type: int
+    values: bytes
+    def __init__(self, type: _Optional[int] = ..., values: _Optional[bytes] = ...) -> None: ...
+
+class Type(_message.Message):
+    __slots__ = ["dtype", "shape"]
+    DTYPE_FIELD_NUMBER: _ClassVar[int]
+    SHAPE_FIELD_NUMBER: _ClassVar[int]
+    dtype: str
+    shape: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, dtype: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class UnloadReply(_message.Message):
+    __slots__ = ["failure"]
+    FAILURE_FIELD_NUMBER: _ClassVar[int]
+    failure: Failure
+    def __init__(self, failure: _Optional[_Union[Failure, _Mapping]] = ...) -> None: ...
+
+class UnloadRequest(_message.Message):
+    __slots__ = ["executable"]
+    EXECUTABLE_FIELD_NUMBER: _ClassVar[int]
+    executable: int
+    def __init__(self, executable: _Optional[int] = ...) -> None: ...
+
+class Var(_message.Message):
+    __slots__ = ["class_name", "init", "name", "notes", "place", "remote", "type", "whole"]
+    CLASS_NAME_FIELD_NUMBER: _ClassVar[int]
+    INIT_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    NOTES_FIELD_NUMBER: _ClassVar[int]
+    PLACE_FIELD_NUMBER: _ClassVar[int]
+    REMOTE_FIELD_NUMBER: _ClassVar[int]
+    TYPE_FIELD_NUMBER: _ClassVar[int]
+    WHOLE_FIELD_NUMBER: _ClassVar[int]
+    class_name: int
+    init: int
+    name: int
+    notes: int
+    place: int
+    remote: bool
+    type: int
+    whole: int
+    def __init__(self, name: _Optional[int] = ..., type: _Optional[int] = ..., class_name: _Optional[int] = ..., place: _Optional[int] = ..., remote: bool = ..., whole: _Optional[int] = ..., init: _Optional[int] = ..., notes: _Optional[int] = ...) -> None: ...
