@@ -10,8 +10,10 @@ import (
 	"github.com/rogpeppe/go-internal/testscript"
 )
 
-// TestMain puts this binary on the PATH as passmgr.
-func TestMain(m *testing.M) { testscript.Main(m, map[string]func(){"passmgr": main}) }
+// TestMain puts this binary on the PATH as passmgr, and as a plugin.
+func TestMain(m *testing.M) {
+	testscript.Main(m, map[string]func(){"passmgr": main, "passmgr-samples": serveSamples})
+}
 
 // TestScripts runs testdata/*.txtar, each a session at the command line.
 func TestScripts(t *testing.T) {

@@ -9,40 +9,66 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/passmgr/passmgr/core/config"
 	"github.com/passmgr/passmgr/core/diag"
+	"github.com/passmgr/passmgr/core/plugin"
 )
 
+type pluginsFlags struct {
+	projectFlags
+	config         string
+	full, markdown bool
+}
+
 func pluginsCommand() *cobra.Command {
-	var full, markdown bool
+	f := pluginsFlags{projectFlags: projectFlags{logLevel: "warn"}}
 	cmd := &cobra.Command{
-		Use:               "plugins [NAME]",
-		Short:             "List passes and backends, or show one's options and ordering rules",
+		Use:   "plugins [NAME]",
+		Short: "List passes and backends, or show one's options and ordering rules",
+		Long: "List passes and backends, or show one's options and ordering rules.\n" +
+			"A plugin has to be started to be described: NAME starts that one from the search path, and --config those of a config.",
 		Args:              cobra.MaximumNArgs(1),
 		ValidArgsFunction: completeNames("pass", "backend"),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			all, err := pick(describeAll(builtins()), args)
-			if err != nil {
-				return err
-			}
-			var text strings.Builder
-			for _, d := range all {
-				if markdown {
-					d.writeMarkdown(&text)
-				} else if full || len(args) > 0 {
-					d.writeText(&text)
-					text.WriteString("\n")
-				}
-			}
-			if text.Len() == 0 {
-				list(&text, all)
-			}
-			_, err = fmt.Fprintln(cmd.OutOrStdout(), printable(strings.TrimSpace(text.String())))
-			return err
-		},
+		RunE:              f.run,
 	}
-	cmd.Flags().BoolVar(&full, "all", false, "show the options and rules of every one")
-	cmd.Flags().BoolVar(&markdown, "markdown", false, "show them as the manual does")
+	flags := cmd.Flags()
+	flags.BoolVar(&f.full, "all", false, "show the options and rules of every one")
+	flags.BoolVar(&f.markdown, "markdown", false, "show them as the manual does")
+	flags.StringVar(&f.config, "config", "", "`file` whose plugins to include")
+	flags.StringArrayVar(&f.vars, "var", nil, "set a variable of the config, as `NAME=VALUE`")
 	return cmd
+}
+
+func (f *pluginsFlags) run(cmd *cobra.Command, args []string) (err error) {
+	c := &config.Config{}
+	if f.config != "" {
+		if c, err = f.readConfig(f.config); err != nil {
+			return err
+		}
+	}
+	p, err := f.open(cmd, c, args...)
+	if err != nil {
+		return err
+	}
+	defer p.close()
+	all, err := pick(describeAll(p.manager.Registry), args)
+	if err != nil {
+		return err
+	}
+	var text strings.Builder
+	for _, d := range all {
+		if f.markdown {
+			d.writeMarkdown(&text)
+		} else if f.full || len(args) > 0 {
+			d.writeText(&text)
+			text.WriteString("\n")
+		}
+	}
+	if text.Len() == 0 {
+		list(&text, all)
+	}
+	_, err = fmt.Fprintln(p.stdout, strings.TrimSpace(text.String()))
+	return err
 }
 
 // pick returns the descriptions that args names, or all if it is empty.
@@ -57,16 +83,31 @@ func pick(all []description, args []string) ([]description, error) {
 			found = append(found, d)
 		}
 	}
-	if found == nil {
-		return nil, diag.Input("there is no pass or backend called %q", args[0]).Suggest(args[0], names)
+	if outside := withoutBuiltins(all); found == nil && slices.Contains(plugin.Installed(), args[0]) {
+		return outside, nil // a plugin that serves things under other names than its own
+	} else if found == nil {
+		return nil, diag.Input("there is no pass or backend called %q", args[0]).Suggest(args[0], names).
+			Hint("for one that a plugin block serves, add --config FILE")
 	}
 	return found, nil
+}
+
+func withoutBuiltins(all []description) []description {
+	builtIn := map[string]bool{}
+	for _, d := range describeAll(builtins()) {
+		builtIn[key(d.kind, d.name)] = true
+	}
+	return slices.DeleteFunc(slices.Clone(all), func(d description) bool { return builtIn[key(d.kind, d.name)] })
 }
 
 func list(w io.Writer, all []description) {
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
 	for _, d := range all {
 		fmt.Fprintf(table, "%s\t%s\t%s\n", d.kind, d.name, d.summary())
+	}
+	for _, name := range plugin.Installed() {
+		path, _ := plugin.Find(name)
+		fmt.Fprintf(table, "plugin\t%s\t%s\n", name, path)
 	}
 	table.Flush()
 	fmt.Fprintln(w, "\n`passmgr plugins NAME` shows one's options, defaults and ordering rules.")

@@ -5,6 +5,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/hashicorp/go-hclog"
@@ -114,15 +115,15 @@ func (f *projectFlags) readConfig(path string) (*config.Config, error) {
 	return config.Load(path, vars)
 }
 
-// open starts c's plugins. The caller closes the project.
-func (f *projectFlags) open(cmd *cobra.Command, c *config.Config) (*project, error) {
+// open starts c's plugins, and any on the search path for the extra names. The caller closes the project.
+func (f *projectFlags) open(cmd *cobra.Command, c *config.Config, extra ...string) (*project, error) {
 	level := hclog.LevelFromString(f.logLevel)
 	if level == hclog.NoLevel {
 		return nil, diag.Input("--log-level %s is not a level", f.logLevel).Suggest(f.logLevel, logLevels)
 	}
 	bar := progress.New(cmd.ErrOrStderr())
 	log := hclog.New(&hclog.LoggerOptions{Level: level, Output: terminalSafe{bar.Above(cmd.ErrOrStderr())}, DisableTime: level >= hclog.Warn})
-	registry, stop, err := startPlugins(cmd.Context(), c, f.isolate, log, append(f.compare, f.backend)...)
+	registry, stop, err := startPlugins(cmd.Context(), c, f.isolate, log, slices.Concat(extra, f.compare, []string{f.backend})...)
 	if err != nil {
 		return nil, err
 	}

@@ -3,6 +3,7 @@ package irtext
 import (
 	"strconv"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/passmgr/passmgr/core/diag"
 )
@@ -63,7 +64,8 @@ func (s *scanner) next() {
 		s.kind, length = stringToken, len(quoted)
 		s.text, _ = strconv.Unquote(quoted)
 	default:
-		s.kind, s.text, length = markToken, rest[:1], 1
+		_, length = utf8.DecodeRuneInString(rest)
+		s.kind, s.text = markToken, rest[:length]
 	}
 	s.offset += length
 }

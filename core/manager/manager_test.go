@@ -260,3 +260,22 @@ func TestOnlyRunningNeedsWeightsAndData(t *testing.T) {
 	_, err = m.Import(t.Context(), c)
 	assert.NoError(t, err)
 }
+
+func TestTextIRAsAShellSavesIt(t *testing.T) {
+	m, c := newManager(), configOf(t, "mlp")
+	imported, err := m.Import(t.Context(), c)
+	require.NoError(t, err)
+	want := irtext.Brief(imported.Module)
+	wide := []byte{0xff, 0xfe}
+	for _, b := range []byte(strings.ReplaceAll(want, "\n", "\r\n")) {
+		wide = append(wide, b, 0)
+	}
+	got, err := m.ImportFrom(t.Context(), c, bytes.NewReader(wide))
+	require.NoError(t, err)
+	assert.Equal(t, want, irtext.Brief(got.Module))
+
+	c.Model.Path = filepath.Join(t.TempDir(), "empty.ir")
+	require.NoError(t, os.WriteFile(c.Model.Path, nil, 0o666))
+	_, err = m.Import(t.Context(), c)
+	assert.ErrorContains(t, err, "empty.ir: the text IR is empty")
+}

@@ -12,6 +12,9 @@ import (
 	"slices"
 	"strings"
 
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
 	"github.com/passmgr/passmgr/core/config"
 	"github.com/passmgr/passmgr/core/diag"
 	"github.com/passmgr/passmgr/core/ir"
@@ -113,18 +116,27 @@ func (m *Manager) importWith(ctx context.Context, c *config.Config, open func() 
 	return nil, err
 }
 
-var textStart = regexp.MustCompile(`^\x{FEFF}?(\s*;.*\n)*\s*(passmgr ir|batch|notes|var|stream|func|node|entry)\b`)
+var textStart = regexp.MustCompile(`^(\s*;.*\n)*\s*(passmgr ir|batch|notes|var|stream|func|node|entry)\b`)
 
 // isText tells text IR from ONNX, whose importer explains any other kind of file.
 func isText(path string, content []byte) bool {
-	return strings.EqualFold(filepath.Ext(path), ".ir") || textStart.Match(content[:min(len(content), 1<<16)])
+	return strings.EqualFold(filepath.Ext(path), ".ir") || textStart.Match(toUTF8(content[:min(len(content), 1<<16)]))
+}
+
+// toUTF8 undoes the UTF-16 that Windows PowerShell's > makes of a command's output.
+func toUTF8(content []byte) []byte {
+	text, _, _ := transform.Bytes(unicode.BOMOverride(transform.Nop), content) // the parser reports what is not text
+	return text
 }
 
 func textModel(c *config.Config, name string, content []byte) *Model {
 	return &Model{reimport: func(context.Context) (*ir.Module, error) {
-		module, err := irtext.Parse(name, content)
+		module, err := irtext.Parse(name, toUTF8(content))
 		if err != nil {
 			return nil, err
+		}
+		if len(module.Funcs) == 0 {
+			return nil, diag.Input("the text IR is empty").In(name).Hint("see whether the command that wrote it failed")
 		}
 		return module, adapt(module, c)
 	}}

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -175,4 +176,31 @@ func FuzzParse(f *testing.F) {
 			}
 		}
 	})
+}
+
+func TestMatch(t *testing.T) {
+	for _, c := range []struct{ arrays, inputs, want string }{
+		{"b a", "a b", "a b"},
+		{"A a", "a A", "a A"},
+		{"Mask IDS", "ids mask", "IDS Mask"},
+		{"in_0 in_1", "in:1 in:0", "in_1 in_0"},
+		{"data/b data/a", "a b", "data/a data/b"},
+		{"train/a test/a b", "a b", "- b"},
+		{"arr_1 arr_0", "a b", "arr_0 arr_1"},
+		{"images", "x", "images"},
+		{"images labels", "x", "-"},
+	} {
+		var set Set
+		for name := range strings.FieldsSeq(c.arrays) {
+			set.Arrays = append(set.Arrays, InMemory(name, tensor.New(tensor.F32)))
+		}
+		got := strings.Fields(c.inputs)
+		found, _ := set.Match(got)
+		for i, input := range got {
+			if got[i] = "-"; found[input] != nil {
+				got[i] = found[input].Name
+			}
+		}
+		assert.Equal(t, c.want, strings.Join(got, " "), c)
+	}
 }

@@ -2,6 +2,7 @@ package arrays
 
 import (
 	"fmt"
+	"path"
 	"slices"
 	"strconv"
 	"strings"
@@ -11,7 +12,8 @@ import (
 
 // Match finds the array for each of a model's inputs, which are given in the
 // model's order; an input with none is absent from the result. Arrays are found
-// by name, in any letter case, or else by position: ONNX's input_N.pb, NumPy's
+// by name, in any letter case, as a file would have to spell it, or in a folder
+// that was zipped; or else by position: ONNX's input_N.pb, NumPy's
 // arr_N, or the only array for the only input. guessed reports that the order
 // of several unnamed NumPy arrays was relied on.
 func (s *Set) Match(inputs []string) (found map[string]*Array, guessed bool) {
@@ -19,6 +21,9 @@ func (s *Set) Match(inputs []string) (found map[string]*Array, guessed bool) {
 	for _, matches := range []func(a *Array, i int) bool{
 		func(a *Array, i int) bool { return a.Name == inputs[i] },
 		func(a *Array, i int) bool { return strings.EqualFold(strings.TrimSpace(a.Name), inputs[i]) },
+		func(a *Array, i int) bool {
+			return asFile(a.Name) == asFile(inputs[i]) || asFile(path.Base(a.Name)) == asFile(inputs[i])
+		},
 		func(a *Array, i int) bool { return a.Position == i || a.Name == "arr_"+strconv.Itoa(i) },
 		func(*Array, int) bool { return len(inputs) == 1 && len(s.Arrays) == 1 },
 	} {
@@ -36,6 +41,11 @@ func (s *Set) Match(inputs []string) (found map[string]*Array, guessed bool) {
 	}
 	return found, guessed
 }
+
+var notInFileNames = strings.NewReplacer("/", "_", `\`, "_", ":", "_")
+
+// asFile spells a name such as "serving/input:0" as a file can.
+func asFile(name string) string { return strings.ToLower(notInFileNames.Replace(name)) }
 
 // Missing returns an error naming the inputs for which Match found nothing, or nil.
 func (s *Set) Missing(inputs []string, found map[string]*Array) error {
