@@ -42,8 +42,10 @@ type stage struct {
 	b    *ir.Builder
 
 	values map[*ir.Value]*ir.Value // what stands for each value of the fragment
-	clones map[*ir.Op]*ir.Op
-	rows   map[int]*ir.Value // by the length of a ring, the row for this micro-batch
+	// What came by a route. A value that this stage remakes may also pass through it.
+	arrived map[*ir.Value]*ir.Value
+	clones  map[*ir.Op]*ir.Op
+	rows    map[int]*ir.Value // by the length of a ring, the row for this micro-batch
 
 	inputs, outputs []hostTransfer
 }
@@ -92,7 +94,8 @@ func (p *pipe) buildStage(slot int, arrivals []*route) *stage {
 	ops := p.slots[slot].ops
 	s := &stage{
 		pipe: p, slot: slot, b: ir.NewBuilder(p.m, f),
-		values: make(map[*ir.Value]*ir.Value, len(ops)), clones: map[*ir.Op]*ir.Op{}, rows: map[int]*ir.Value{},
+		values: make(map[*ir.Value]*ir.Value, len(ops)), arrived: map[*ir.Value]*ir.Value{},
+		clones: map[*ir.Op]*ir.Op{}, rows: map[int]*ir.Value{},
 	}
 	var args []*ir.Value
 	for _, op := range ops {
@@ -188,7 +191,7 @@ func (s *stage) remake(v *ir.Value, user *ir.Op) *ir.Value {
 }
 
 func (s *stage) fetchCarried(v *ir.Value, user *ir.Op) *ir.Value {
-	if x := s.values[v]; x != nil {
+	if x := s.arrived[v]; x != nil {
 		return x
 	}
 	r := s.routes[v]
@@ -202,7 +205,7 @@ func (s *stage) fetchCarried(v *ir.Value, user *ir.Op) *ir.Value {
 	} else {
 		x = b.ReadRow(ring, s.row(ring))
 	}
-	x.Name, s.values[v] = v.Name, x
+	x.Name, s.arrived[v] = v.Name, x
 	s.sendOn(r, at, x)
 	return x
 }
