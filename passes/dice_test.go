@@ -23,6 +23,8 @@ func (d dice) oneOf(option string, choices ...string) string {
 	return fmt.Sprintf("%s = %q", option, pick(d, choices...))
 }
 
+func (d dice) flag(option string) string { return fmt.Sprint(option, " = ", d.IntN(2) == 0) }
+
 // training returns the passes that change what a model computes.
 func (d dice) training() []string {
 	// Ignoring one target in five leaves the slices with unequal numbers of them.
@@ -35,7 +37,7 @@ func (d dice) training() []string {
 }
 
 // transforms returns passes that must not change it, in a legal order.
-func (d dice) transforms() (blocks []string) {
+func (d dice) transforms(training, ioTiles bool) (blocks []string) {
 	maybe := func(share float64, block string) bool {
 		if d.Float64() >= share {
 			return false
@@ -43,11 +45,23 @@ func (d dice) transforms() (blocks []string) {
 		blocks = append(blocks, block)
 		return true
 	}
-	partitioned := maybe(0.75, block("partition"))
+	schedules, overlaps := []string{"scheduler", "isomorphic"}, []string{"none"}
+	if ioTiles {
+		schedules, overlaps = append(schedules, "overlap_on_io", "overlap_on_compute"), append(overlaps, "inner_loop", "loops")
+	}
+	partitioned := maybe(0.65, block("partition"))
+	if training {
+		maybe(0.5, block("recompute", d.oneOf("mode", "auto", "layers", "stages", "balanced", "norms")))
+	}
+	maybe(0.65, block("batchserial", fmt.Sprint("factor = ", pick(d, 2, 2, 4)),
+		d.oneOf("method", "unroll_static", "unroll_dynamic", "loop"), d.oneOf("schedule", schedules...),
+		d.flag("concat_ipus"), d.flag("concat_phases"), d.flag("concat_stages")))
 	if partitioned {
 		maybe(0.75, block("pipeline", d.oneOf("stash", "auto", "auto", "remote"),
 			d.oneOf("update", "scheduler", "serial", "overlap_cycle_optimized", "overlap_memory_optimized")))
 	}
+	maybe(0.4, block("outline", fmt.Sprint("min_ops = ", pick(d, 1, 2, 8))))
+	maybe(0.65, block("exchange", d.oneOf("merge", "neighbours", "moving"), d.oneOf("overlap", overlaps...)))
 	return blocks
 }
 
@@ -58,9 +72,21 @@ func (d dice) legalOrder(t *testing.T, header string, blocks []string) string {
 	for range pick(d, 0, 1, 3) * len(blocks) {
 		from := d.IntN(len(blocks))
 		moved := slices.Insert(slices.Delete(slices.Clone(blocks), from, from+1), d.IntN(len(blocks)), blocks[from])
-		if driver.Check(parse(t, text(moved))) == nil {
+		if driver.Check(parse(t, text(moved))) == nil && !refused(moved) {
 			blocks = moved
 		}
 	}
 	return text(blocks)
+}
+
+// refused reports whether a pass will turn the order down: these rules depend on its options.
+func refused(blocks []string) bool {
+	precedes := func(first, second string) bool {
+		at := func(text string) int {
+			return slices.IndexFunc(blocks, func(block string) bool { return strings.Contains(block, text) })
+		}
+		return at(first) >= 0 && at(first) < at(second)
+	}
+	const loop = `method = "loop"`
+	return (precedes(loop, `"partition"`) || precedes(loop, `"recompute"`)) && !precedes(loop, `"autodiff"`)
 }

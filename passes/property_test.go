@@ -24,10 +24,14 @@ import (
 	"github.com/passmgr/passmgr/core/tensor"
 	"github.com/passmgr/passmgr/internal/randomgraph"
 	"github.com/passmgr/passmgr/passes/autodiff"
+	"github.com/passmgr/passmgr/passes/batchserial"
+	"github.com/passmgr/passmgr/passes/exchange"
 	"github.com/passmgr/passmgr/passes/optimizer"
+	"github.com/passmgr/passmgr/passes/outline"
 	"github.com/passmgr/passmgr/passes/partition"
 	"github.com/passmgr/passmgr/passes/pipeline"
 	"github.com/passmgr/passmgr/passes/programs"
+	"github.com/passmgr/passmgr/passes/recompute"
 	"github.com/passmgr/passmgr/passes/schedule"
 )
 
@@ -35,7 +39,8 @@ var seeds = flag.Int("seeds", 150, "random models that each property test tries"
 
 var driver = manager.Manager{Registry: manager.Registry{
 	Passes: []*pass.Pass{
-		autodiff.Pass, optimizer.Pass, partition.Pass, pipeline.Pass, programs.Pass, schedule.Pass,
+		autodiff.Pass, optimizer.Pass, partition.Pass, recompute.Pass, batchserial.Pass,
+		pipeline.Pass, outline.Pass, exchange.Pass, programs.Pass, schedule.Pass,
 	},
 	Backends: []*backend.Backend{model.Backend},
 }}
@@ -57,15 +62,15 @@ func checkSeeds(t *testing.T, training bool) {
 // passes that must keep results, says what should come out.
 func check(t *testing.T, seed uint64, training bool) {
 	d := dice{rand.New(rand.NewPCG(seed, 1))}
-	replicas := pick(d, 1, 1, 2)
+	replicas, ioTiles := pick(d, 1, 1, 2), pick(d, 0, 32)
 	graph := randomgraph.New(seed, randomgraph.Options{Training: training, Replicas: replicas})
 	steps, meaning := pick(d, 1, 2, 3, 7), []string(nil)
 	if training {
 		steps, meaning = pick(d, 1, 1, 2), d.training()
 	}
 	header := fmt.Sprintf("model { path = \"random.ir\" }\ntarget {\n ipus = %d\n replicas = %d\n io_tiles = %d\n}\nrun { batches_per_step = %d }\n",
-		1+d.IntN(4), replicas, pick(d, 0, 32), steps)
-	all := d.legalOrder(t, header, slices.Concat(meaning, d.transforms()))
+		1+d.IntN(4), replicas, ioTiles, steps)
+	all := d.legalOrder(t, header, slices.Concat(meaning, d.transforms(training, ioTiles > 0)))
 	t.Log(all)
 
 	reference, err := driver.Transform(t.Context(), parse(t, header+strings.Join(meaning, "\n")), &manager.Model{Module: graph.Clone()}, 0)
