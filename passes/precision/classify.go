@@ -26,9 +26,11 @@ const (
 	either need = iota
 	// An ordinary activation wants the narrow type.
 	ordinary
-	// A sum, a count or an epsilon needs more digits or range. It stops
-	// mattering once it has been applied to a larger tensor.
+	// A sum or a count needs more digits or range. It stops mattering once it
+	// has been applied to a larger tensor.
 	precise
+	// A constant that would round to 0, such as an epsilon, makes precise what it is applied to.
+	tiny
 	// A huge constant or an input may hold anything, and so may all that is made
 	// from it, up to a product or a function with a bounded result.
 	unbounded
@@ -77,21 +79,28 @@ func (c *converter) classifyVars(u *pass.Unit) {
 			continue
 		}
 		// Compiling needs no weights, so their file may be absent.
-		if values, err := v.Init.Load(); err == nil && magnitude(values) > largest {
-			c.vars[v] = unbounded
-			u.Remark("%v holds numbers beyond float16, and keeps its type", v)
+		if values, err := v.Init.Load(); err == nil && needOf(values) != either {
+			c.vars[v] = needOf(values)
+			u.Remark("%v holds numbers beyond the range of float16, and keeps its type", v)
 		}
 	}
 }
 
-// magnitude returns the largest finite absolute value in t.
-func magnitude(t *tensor.Tensor) (most float64) {
+// needOf judges a constant by its largest finite magnitude.
+func needOf(t *tensor.Tensor) need {
+	most := 0.0
 	for i := range t.Len() {
 		if x := math.Abs(t.Float(i)); x > most && !math.IsInf(x, 0) {
 			most = x
 		}
 	}
-	return most
+	switch {
+	case most > largest:
+		return unbounded
+	case most > 0 && most < smallest:
+		return tiny
+	}
+	return either
 }
 
 // A plan says which ops of a function take the new type.
@@ -116,7 +125,7 @@ func (c *converter) classify(f *ir.Func) *plan {
 		case op.Kind == ir.Read:
 			result = c.vars[op.Var()]
 		case op.Kind == ir.Const:
-			result = constNeed(op)
+			result = needOf(ir.AttrValues.Of(op.Attrs))
 		case c.isArithmetic(op):
 			result, p.narrow[op.ID] = p.decide(op)
 			node := op.Origin.Node
@@ -127,16 +136,6 @@ func (c *converter) classify(f *ir.Func) *plan {
 		}
 	}
 	return p
-}
-
-func constNeed(op *ir.Op) need {
-	switch most := magnitude(ir.AttrValues.Of(op.Attrs)); {
-	case most > largest:
-		return unbounded
-	case most > 0 && most < smallest:
-		return precise
-	}
-	return either
 }
 
 // decide returns what op's result needs, and whether op itself can be narrow.
@@ -159,6 +158,8 @@ func (p *plan) decide(op *ir.Op) (result need, narrow bool) {
 		return ordinary, true
 	case hasBoundedResult(op.Kind):
 		return ordinary, result == ordinary
+	case result == tiny && !op.Kind.Is(ir.Movement):
+		return precise, false
 	case canOverflow(op):
 		return max(result, precise), false
 	case result == precise && op.Kind.Is(ir.Elementwise) && longest[ordinary] > longest[precise]:
