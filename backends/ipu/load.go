@@ -20,6 +20,9 @@ import (
 	"github.com/passmgr/passmgr/core/ir"
 )
 
+// fifoBytes is a variable so that tests can split a small transfer.
+var fifoBytes = lower.MaxFIFOBytes
+
 // executable is a program and the driver that holds it.
 type executable struct {
 	options
@@ -89,7 +92,7 @@ func (e *executable) prepare(ctx context.Context) (err error) {
 		return err
 	}
 	e.program, err = lower.Module(ctx, e.unit.Module, e.unit.Target, lower.Options{
-		Hardware: e.Device != ipuModel, Checks: e.Checks, FIFOBytes: lower.MaxFIFOBytes,
+		Hardware: e.Device != ipuModel, Checks: e.Checks, FIFOBytes: fifoBytes,
 		StochasticRounding: e.StochasticRounding, NaNOnOverflow: e.nanOnOverflow(),
 	})
 	if err != nil {
