@@ -9,6 +9,7 @@ import (
 	"github.com/passmgr/passmgr/passes/autodiff"
 	"github.com/passmgr/passmgr/passes/batchserial"
 	"github.com/passmgr/passmgr/passes/exchange"
+	"github.com/passmgr/passmgr/passes/offload"
 	"github.com/passmgr/passmgr/passes/optimizer"
 	"github.com/passmgr/passmgr/passes/outline"
 	"github.com/passmgr/passmgr/passes/output"
@@ -31,6 +32,7 @@ func builtins() manager.Registry {
 			optimizer.Pass,
 			partition.Pass,
 			recompute.Pass,
+			offload.Pass,
 			batchserial.Pass,
 			pipeline.Pass,
 			outline.Pass,

@@ -177,7 +177,7 @@ func serialize(ctx context.Context, u *pass.Unit, o Options, funcs []*ir.Func) e
 	s := newSlicer(u, o, funcs)
 	for i, f := range funcs {
 		if o.overlaps() {
-			if err := s.streamThroughIOTiles(ctx, f); err != nil {
+			if err := s.trace(f).routeThroughIOTiles(ctx, u); err != nil {
 				return err
 			}
 		}
@@ -199,28 +199,33 @@ func serialize(ctx context.Context, u *pass.Unit, o Options, funcs []*ir.Func) e
 	return nil
 }
 
-// streamThroughIOTiles moves the host transfers that fit onto IO tiles, where they can overlap.
-func (s *slicer) streamThroughIOTiles(ctx context.Context, f *ir.Func) error {
-	if ir.NoteSynthetic.In(s.m.Notes) {
-		return nil
+// routeThroughIOTiles moves the sliced transfers onto IO tiles, where they can overlap, as far as they fit.
+func (p *plan) routeThroughIOTiles(ctx context.Context, u *pass.Unit) error {
+	synthetic, budget := ir.NoteSynthetic.In(p.m.Notes), iotiles.NewBudget(u.Target)
+	inSlices := func(op *ir.Op) bool {
+		return (op.Kind == ir.Load || op.Kind == ir.Store) && p.sliced(op) && p.cuttable[op.Refs[0]] && !(synthetic && op.Stream() != nil)
 	}
-	used := map[int]int{} // by IPU
-	for _, op := range f.Ops {
-		if t := op.Transfers(); len(t) == 1 && t[0].Place.IO && op.Stream() != nil {
-			used[t[0].Place.IPU] += t[0].Size() / s.Factor
+	take := func(op *ir.Op) bool { return budget.Take(op, op.Transfers()[0].Size()/p.Factor) }
+	for _, op := range p.f.Ops {
+		if inSlices(op) && op.Place().IO {
+			take(op)
 		}
 	}
 	var ties []ir.Edge
-	err := s.m.RewriteFunc(ctx, f, func(b *ir.Builder, op *ir.Op) error {
-		if stream := op.Stream(); s.cuttable[stream] && !op.Place().IO && stream.Parts == 1 {
-			if bytes := used[stream.IPU] + stream.Type.Size()/s.Factor; bytes <= s.ioRoom {
-				used[stream.IPU] = bytes
-				ties = append(ties, iotiles.Route(b, op))
-			}
+	var refused []*ir.Op
+	err := p.m.RewriteFunc(ctx, p.f, func(b *ir.Builder, op *ir.Op) error {
+		switch {
+		case !inSlices(op) || op.Place().IO || op.Stream() != nil && op.Stream().Parts > 1:
+		case take(op):
+			ties = append(ties, iotiles.Route(b, op))
+		default:
+			refused = append(refused, op)
 		}
 		return nil
 	})
-	f.Edges = append(f.Edges, ties...)
+	if p.f.Edges = append(p.f.Edges, ties...); len(refused) > 0 {
+		u.Remark("%d transfers in %v do not overlap, since the IO tiles have no room for them; the first is %v; raise io_tiles or the factor", len(refused), p.f, refused[0])
+	}
 	return err
 }
 

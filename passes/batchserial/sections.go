@@ -124,7 +124,7 @@ func (p *plan) sections() []section {
 		level[b.before.ID] = min(level[b.before.ID], level[b.after.ID]-b.gap)
 	}
 	for i, op := range ops {
-		if !p.sliced(op) || p.shrinks(op) {
+		if !p.sliced(op) && ir.NotePriority.Of(op.Notes) >= 0 || p.sliced(op) && p.shrinks(op) {
 			level[i] = 0
 		}
 	}

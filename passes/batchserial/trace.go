@@ -11,9 +11,8 @@ import (
 // A slicer holds what the functions of a module have to agree on.
 type slicer struct {
 	Options
-	m      *ir.Module
-	batch  int
-	ioRoom int
+	m     *ir.Module
+	batch int
 
 	cuttable map[ir.Symbol]bool // streams and remote buffers that may still be cut
 	cuts     map[ir.Symbol]cut  // those that are
@@ -23,7 +22,7 @@ type slicer struct {
 
 func newSlicer(u *pass.Unit, o Options, funcs []*ir.Func) *slicer {
 	s := &slicer{
-		Options: o, m: u.Module, ioRoom: iotiles.Room(u.Target),
+		Options: o, m: u.Module,
 		cuttable: map[ir.Symbol]bool{}, cuts: map[ir.Symbol]cut{}, written: map[ir.Symbol]bool{}, named: map[string]bool{},
 	}
 	s.batch, _ = batchSize(s.m)

@@ -21,6 +21,29 @@ func Require(t target.Target, option, value, otherwise string) error {
 // IO tiles at once. As much again is left for landing pads, and some for code.
 func Room(t target.Target) int { return int(t.Capacity(true) * 9 / 20) }
 
+// A Budget shares the IO tiles' room among transfers. Those of one phase may be
+// on their way together, as may all of the host's; any other has the tiles to itself.
+type Budget struct {
+	room int
+	used map[[2]int]int // by IPU and phase
+}
+
+// NewBudget returns a budget with nothing taken.
+func NewBudget(t target.Target) *Budget { return &Budget{Room(t), map[[2]int]int{}} }
+
+// Take reserves bytes for a transfer op, and reports whether there was room.
+func (b *Budget) Take(op *ir.Op, bytes int) bool {
+	phase, phased := ir.NotePhase.Get(op.Notes)
+	key := [2]int{op.Place().IPU, phase}
+	if b.used[key]+bytes > b.room {
+		return false
+	}
+	if phased || op.Stream() != nil {
+		b.used[key] += bytes
+	}
+	return true
+}
+
 // Route replaces op, a load or store on compute tiles that a rewrite is
 // visiting, by the same transfer on IO tiles and a copy that is tied to it.
 // It returns that tie, for the caller to add once the rewrite is over.

@@ -1,0 +1,61 @@
+package offload
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/passmgr/passmgr/core/ir"
+	"github.com/passmgr/passmgr/passes/internal/extract"
+)
+
+// moveCode makes each phase, and the weight update, a function whose code is loaded just before it is called.
+func (x *offloader) moveCode(ctx context.Context) error {
+	if !x.Code {
+		return nil
+	}
+	known := len(x.m.Funcs)
+	for _, f := range x.m.Funcs[:known] {
+		if f.Role != ir.RoleUpdate && !(x.phased && slices.Contains(x.steps, f)) {
+			continue
+		}
+		if err := x.schedule(ctx, f); err != nil {
+			return err
+		}
+		first := len(x.m.Funcs)
+		extract.Runs(x.m, f, codeRuns(f))
+		var ties []ir.Edge
+		err := x.m.RewriteFunc(ctx, f, func(b *ir.Builder, op *ir.Op) error {
+			if callee := op.Callee(); callee != nil && slices.Contains(x.m.Funcs[first:], callee) {
+				ties = append(ties, ir.Edge{From: b.Transfer(ir.Transfer{Symbol: callee}), To: op, Kind: ir.Tie})
+			}
+			return nil
+		})
+		if f.Edges = append(f.Edges, ties...); err != nil {
+			return err
+		}
+	}
+	if x.u.Stat("remote_functions", len(x.m.Funcs)-known); len(x.m.Funcs) == known {
+		x.u.Warn("no code is offloaded, since the model has neither phases nor a weight update")
+	}
+	return nil
+}
+
+// codeRuns returns each phase of f from its first computation to its last, so
+// that the transfers at its ends can still be merged. Without phases there is one run.
+func codeRuns(f *ir.Func) (runs []extract.Run) {
+	phased, current := binnedBy(f, ir.NotePhase), unplaced
+	for i, op := range f.Ops {
+		if callee := op.Callee(); !op.Kind.Is(ir.Pure) && callee == nil || op.Kind == ir.Const || op.Kind == ir.Reshape {
+			continue
+		}
+		if phase := phaseOf(op); phased && phase > current {
+			current = phase
+			runs = append(runs, extract.Run{Lo: i, Name: fmt.Sprintf("%s.phase%d", f.Name, phase), Notes: ir.NotePhase.Is(phase)})
+		} else if len(runs) == 0 {
+			runs = append(runs, extract.Run{Lo: i, Name: f.Name + ".code"})
+		}
+		runs[len(runs)-1].Hi = i + 1
+	}
+	return runs
+}

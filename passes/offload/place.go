@@ -1,0 +1,148 @@
+package offload
+
+import (
+	"context"
+	"slices"
+
+	"github.com/passmgr/passmgr/core/ir"
+)
+
+// Phases take turns on this many IPUs, so that one can load while the other computes.
+const alternating = 2
+
+// A placer moves a module from one IPU onto two.
+type placer struct {
+	*offloader
+	homes map[ir.Symbol]int // of streams, and of variables that have no owner
+	twins map[*ir.Func]*ir.Func
+}
+
+// alternate puts the odd phases on the second IPU, if there is one. A variable
+// lives where it is first used, with all that it owns.
+func (x *offloader) alternate(ctx context.Context) error {
+	if x.Phases == 0 || x.u.Target.IPUs < alternating {
+		return nil
+	}
+	if x.u.Target.IPUs > alternating {
+		x.u.Warn("phases use %d of the target's %d IPUs; use the rest as replicas", alternating, x.u.Target.IPUs)
+	}
+	p := &placer{offloader: x, homes: map[ir.Symbol]int{}, twins: map[*ir.Func]*ir.Func{}}
+	fragments := slices.Clone(x.steps)
+	for _, f := range x.m.Funcs {
+		for _, op := range f.Ops {
+			if f.Role == ir.RoleNone || len(op.Refs) > 1 { // these ops do not move
+				for _, symbol := range op.Refs {
+					p.settle(symbol, 0)
+				}
+			}
+		}
+		if f.Role != ir.RoleNone && !slices.Contains(x.steps, f) {
+			fragments = append(fragments, f)
+		}
+	}
+	for _, f := range fragments {
+		if err := p.place(ctx, f); err != nil {
+			return err
+		}
+	}
+	for _, v := range x.m.Vars {
+		v.Place.IPU = p.settle(v, 0)
+	}
+	for _, s := range x.m.Streams {
+		s.IPU = p.settle(s, 0)
+	}
+	return nil
+}
+
+// settle returns the IPU of a symbol, first putting it on the given one if it has none.
+func (p *placer) settle(symbol ir.Symbol, ipu int) int {
+	if v, ok := symbol.(*ir.Var); ok && p.byName[ir.NoteOwner.Of(v.Notes)] != nil {
+		symbol = p.byName[ir.NoteOwner.Of(v.Notes)]
+	}
+	if _, ok := p.homes[symbol]; !ok {
+		p.homes[symbol] = ipu
+	}
+	return p.homes[symbol]
+}
+
+func (p *placer) place(ctx context.Context, f *ir.Func) error {
+	phased, floating := slices.Contains(p.steps, f), findFloating(f, false)
+	constants, copies := remaker[int]{}, map[*ir.Value]*ir.Value{}
+	err := p.m.RewriteFunc(ctx, f, func(b *ir.Builder, op *ir.Op) error {
+		if floating[op.ID] && !phased {
+			return nil
+		}
+		ipu := p.ipuFor(op, phased, floating)
+		for i, v := range op.Args {
+			switch {
+			case v.Place.IPU == ipu:
+			case floating[v.Def.ID] && !phased:
+				op.Args[i] = constants.remake(b, v, ipu, func(clone *ir.Op) { clone.Result().Place.IPU = ipu })
+			default:
+				if copies[v] == nil {
+					copies[v] = copyFor(b, v, op, ipu)
+				}
+				op.Args[i] = copies[v]
+			}
+		}
+		p.relocate(op, ipu)
+		return nil
+	})
+	if f.Prune(); phased {
+		sortByPhase(f)
+	}
+	return err
+}
+
+// ipuFor puts an op with its variable or stream, or else with its phase or its largest argument.
+func (p *placer) ipuFor(op *ir.Op, phased bool, floating []bool) (ipu int) {
+	largest := -1
+	for _, v := range op.Args {
+		if !floating[v.Def.ID] && v.Type.Size() >= largest {
+			largest, ipu = v.Type.Size(), v.Place.IPU
+		}
+	}
+	if phased {
+		ipu = phaseOf(op) % alternating
+	}
+	for _, a := range new(ir.Effects).Of(op) {
+		if _, code := a.Symbol.(*ir.Func); !code {
+			return p.settle(a.Symbol, ipu)
+		}
+	}
+	return ipu
+}
+
+// copyFor copies v to its user's IPU, at the end of the phase before if it is there by then.
+func copyFor(b *ir.Builder, v *ir.Value, user *ir.Op, ipu int) *ir.Value {
+	b.Like(v.Def).Notes = serving(v.Def, true)
+	if phaseOf(v.Def) < phaseOf(user) {
+		ir.NotePhase.Set(&b.Notes, phaseOf(user)-1)
+		ir.NotePriority.Set(&b.Notes, copyPriority)
+	}
+	x := b.Copy(v, ir.Place{IPU: ipu, IO: v.Place.IO})
+	x.Name = v.Name
+	return x
+}
+
+func (p *placer) relocate(op *ir.Op, ipu int) {
+	for _, v := range op.Results {
+		v.Place.IPU = ipu
+	}
+	f := op.Callee()
+	if f == nil || ipu == 0 {
+		return
+	}
+	if p.twins[f] == nil {
+		twin := p.m.AddFunc(f.Name+".odd", ir.RoleNone)
+		p.twins[f], twin.Bins, twin.Notes = twin, slices.Clone(f.Bins), f.Notes
+		for _, param := range f.Params {
+			twin.AddParam(param.Type, ir.Place{IPU: ipu, IO: param.Place.IO})
+		}
+		twin.Results = ir.NewBuilder(p.m, twin).Inline(f, twin.Params...)
+		for _, inner := range twin.Ops {
+			p.relocate(inner, ipu)
+		}
+	}
+	op.Refs[0] = p.twins[f]
+}
