@@ -118,7 +118,10 @@ var probe = pass.New(pass.Spec[probeOptions]{
 // unruly does what the name of the entry point says.
 var unruly = backend.New(backend.Spec[struct{}]{
 	Name: "unruly", Ops: []string{}, DTypes: []tensor.DType{tensor.F16, tensor.U8}, Chips: []string{"bow"},
-	Load: func(ctx context.Context, _ *backend.Unit, _ struct{}) (backend.Executable, error) {
+	Load: func(ctx context.Context, u *backend.Unit, _ struct{}) (backend.Executable, error) {
+		if u.IgnoreMemory || u.Variant {
+			return nil, diag.New(diag.DoesNotFit, "ignore memory %t, variant %t", u.IgnoreMemory, u.Variant)
+		}
 		return unrulyExecutable{ctx}, nil
 	},
 })

@@ -94,8 +94,25 @@ func TestCallsMayOverlap(t *testing.T) {
 	group.Wait()
 }
 
-func TestTheModelBackendConformsAsAPlugin(t *testing.T) {
-	backendtest.Run(t, start(t, self("serve")).Backends[0], nil)
+func TestTheModelBackendRunsEveryConstructAsAPlugin(t *testing.T) {
+	b := start(t, self("serve")).Backends[0]
+	for _, name := range backendtest.Cases() {
+		if strings.HasPrefix(name, "program/") || name == "op/cast" { // which has every element type
+			assert.NoError(t, backendtest.Check(t.Context(), b, nil, name), name)
+		}
+	}
+}
+
+func TestABackendGetsItsFlagsAndMayRefuse(t *testing.T) {
+	b := start(t, self("serve")).Backends[1]
+	for want, u := range map[string]*backend.Unit{
+		"ignore memory true, variant false": {Module: ir.NewModule(), IgnoreMemory: true},
+		"ignore memory false, variant true": {Module: ir.NewModule(), Variant: true},
+	} {
+		_, err := b.Load(t.Context(), u, nil)
+		assert.EqualError(t, err, want)
+		assert.Equal(t, diag.DoesNotFit, diag.From(err).Kind)
+	}
 }
 
 func loadUnruly(t *testing.T, client *Client, output *ir.Type) backend.Executable {

@@ -226,14 +226,16 @@ class LoadReply(_message.Message):
     def __init__(self, failure: _Optional[_Union[Failure, _Mapping]] = ..., executable: _Optional[int] = ...) -> None: ...
 
 class LoadRequest(_message.Message):
-    __slots__ = ["context", "ignore_memory", "module"]
+    __slots__ = ["context", "ignore_memory", "module", "variant"]
     CONTEXT_FIELD_NUMBER: _ClassVar[int]
     IGNORE_MEMORY_FIELD_NUMBER: _ClassVar[int]
     MODULE_FIELD_NUMBER: _ClassVar[int]
+    VARIANT_FIELD_NUMBER: _ClassVar[int]
     context: Context
     ignore_memory: bool
     module: Module
-    def __init__(self, context: _Optional[_Union[Context, _Mapping]] = ..., module: _Optional[_Union[Module, _Mapping]] = ..., ignore_memory: bool = ...) -> None: ...
+    variant: bool
+    def __init__(self, context: _Optional[_Union[Context, _Mapping]] = ..., module: _Optional[_Union[Module, _Mapping]] = ..., ignore_memory: bool = ..., variant: bool = ...) -> None: ...
 
 class Module(_message.Message):
     __slots__ = ["attrs", "batch", "data", "entries", "funcs", "nodes", "notes", "streams", "text", "text_lengths", "types", "vars"]
