@@ -11,8 +11,10 @@ import (
 	"golang.org/x/term"
 )
 
-// patience is how long work may take before a bar appears.
-const patience = 400 * time.Millisecond
+const (
+	patience = 400 * time.Millisecond // before a bar appears
+	refresh  = 100 * time.Millisecond
+)
 
 // Bar is one line at the foot of a terminal. It is safe for concurrent use, and
 // does nothing if it is nil or its file is not a terminal.
@@ -42,28 +44,25 @@ func (b *Bar) Show(label string, done, total int) {
 	defer b.mu.Unlock()
 	b.label, b.done, b.total = label, done, max(total, 1)
 	if b.timer == nil {
-		b.timer = time.AfterFunc(patience, b.appear)
+		b.timer = time.AfterFunc(patience, b.draw)
 	}
-	b.draw()
 }
 
-func (b *Bar) appear() {
+// draw runs on the timer, so that the bar is right however often or seldom it is
+// told of progress. It ignores errors, which only mean that the terminal has gone.
+func (b *Bar) draw() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.timer != nil && b.bar == nil {
-		b.bar = progressbar.NewOptions(b.total, progressbar.OptionSetWriter(b.to), progressbar.OptionSetWidth(30),
-			progressbar.OptionShowCount(), progressbar.OptionSetPredictTime(false), progressbar.OptionSetElapsedTime(false),
-			progressbar.OptionThrottle(50*time.Millisecond), progressbar.OptionClearOnFinish())
-		b.draw()
-	}
-}
-
-// draw ignores errors, which only mean that the terminal has gone.
-func (b *Bar) draw() {
-	if b.bar == nil {
+	if b.timer == nil {
 		return
 	}
+	b.timer.Reset(refresh)
+	if b.bar == nil {
+		b.bar = progressbar.NewOptions(b.total, progressbar.OptionSetWriter(b.to), progressbar.OptionSetWidth(30),
+			progressbar.OptionShowCount(), progressbar.OptionSetPredictTime(false), progressbar.OptionSetElapsedTime(false))
+	}
 	if b.bar.GetMax() != b.total {
+		_ = b.bar.Set(0) // or a smaller total would finish the bar
 		b.bar.ChangeMax(b.total)
 	}
 	b.bar.Describe(b.label)
