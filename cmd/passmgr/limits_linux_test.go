@@ -1,0 +1,142 @@
+//go:build !race
+
+package main
+
+import (
+	"archive/zip"
+	"bytes"
+	"encoding/binary"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/passmgr/passmgr/internal/arrays"
+)
+
+// memoryCap leaves room for the Go runtime, and little more. The race detector alone exceeds it.
+const memoryCap = "ulimit -d 400000"
+
+const (
+	rowFloats = 1 << 18
+	sumOfRows = `
+batch micro=1 accumulation=1 replicas=1
+stream <x data f32[1,262144]
+stream >y data f32[1,1]
+func step() step {
+  %x f32[1,262144] = load <x
+  %y f32[1,1] = reduce %x axes=[1] combine="sum"
+  store >y, %y
+}`
+	sumConfig = "model { path = \"model.ir\" }\ndata { path = \"data\" }\n"
+)
+
+// newProject returns a folder that sums each row of the file "data", with the given files added or replaced.
+func newProject(t *testing.T, files map[string]string) string {
+	dir := t.TempDir()
+	for _, set := range []map[string]string{{"plugins.hcl": sumConfig, "model.ir": sumOfRows}, files} {
+		for name, content := range set {
+			require.NoError(t, os.WriteFile(filepath.Join(dir, name), []byte(content), 0o666))
+		}
+	}
+	return dir
+}
+
+// runUnder runs `passmgr run` after a shell command that sets a limit.
+func runUnder(t *testing.T, limit, dir string) (status int, output string) {
+	cmd := exec.CommandContext(t.Context(), "sh", "-c", limit+" && exec passmgr run")
+	cmd.Dir, cmd.Env = dir, append(os.Environ(), "GOMAXPROCS=2") // each thread's stack counts
+	text, _ := cmd.CombinedOutput()
+	require.NotNil(t, cmd.ProcessState)
+	return cmd.ProcessState.ExitCode(), string(text)
+}
+
+func withLength(prefix string, size int, header string) string {
+	return prefix + string(binary.LittleEndian.AppendUint64(nil, uint64(len(header)))[:size]) + header
+}
+
+func npyOfRows(rows int) string {
+	return withLength("\x93NUMPY\x01\x00", 2, fmt.Sprintf("{'descr': '<f4', 'fortran_order': False, 'shape': (%d, %d)}", rows, rowFloats))
+}
+
+// npzClaiming returns an archive whose one member says that it unpacks to size bytes.
+func npzClaiming(t *testing.T, size uint64) string {
+	var archive bytes.Buffer
+	w := zip.NewWriter(&archive)
+	member, err := w.CreateRaw(&zip.FileHeader{Name: "x.npy", Method: zip.Deflate, CompressedSize64: 100, UncompressedSize64: size})
+	require.NoError(t, err)
+	_, err = member.Write(make([]byte, 100))
+	require.NoError(t, err)
+	require.NoError(t, w.Close())
+	return archive.String()
+}
+
+func TestLimitsHoldUnderAMemoryCap(t *testing.T) {
+	hugeTensor := `{"x":{"dtype":"F32","shape":[100000,262144],"data_offsets":[0,104857600000]}}`
+	for _, c := range []struct{ file, content, want string }{
+		{"data", npyOfRows(100_000), "104857600000 bytes, but 0 follow"},
+		{"data", npyOfRows(1 << 60), "impossible shape"},
+		{"data", "\x93NUMPY\x02\x00\xff\xff\xff\xff{}", "header claims 4294967295 bytes"},
+		{"data", npzClaiming(t, 1<<40), "claims to unpack to"},
+		{"data", withLength("", 8, hugeTensor), "is said to lie"},
+		{"data", "\x00\x00\x00\x00\x01\x00\x00\x00{}", "header claims 4294967296 bytes"},
+		{"model.ir", "var @w weight f32[1073741824,1073741824]", "elements"},
+		{"model.ir", "var @w weight f32[4000000000] init f32[4000000000](1)", "model.ir:1:"},
+		{"model.ir", "var @w weight f32[" + strings.Repeat("1,", 40) + "1]", "32"},
+		{"plugins.hcl", strings.Repeat("# padding\n", 200_000), "too large to be a config"},
+		{"plugins.hcl", "a = " + strings.Repeat("(", 500_000), "nested more than"},
+		{"plugins.hcl", "fit { keep = [for a in range(999): [for b in range(999): range(999)]] }", "expressions make more than"},
+		{"plugins.hcl", sumConfig + "run { batches_per_step = 16000000 }", "lower batches_per_step"},
+		{"plugins.hcl", sumConfig + "target { replicas = 1e9 }", "use 1 to 4096"},
+	} {
+		status, output := runUnder(t, memoryCap, newProject(t, map[string]string{c.file: c.content}))
+		assert.Equal(t, 2, status, output)
+		assert.Contains(t, output, c.want)
+		assert.NotContains(t, output, "goroutine")
+	}
+}
+
+func TestDataLargerThanMemoryStreams(t *testing.T) {
+	const rows = 500 // of 1 MiB each
+	dir := newProject(t, map[string]string{"data": npyOfRows(rows)})
+	data, err := os.OpenFile(filepath.Join(dir, "data"), os.O_WRONLY, 0)
+	require.NoError(t, err)
+	_, err = data.WriteAt([]byte{0, 0, 0x80, 0x3f}, int64(len(npyOfRows(rows))+4*(rows*rowFloats-1))) // a 1 after a hole of zeros
+	require.NoError(t, err)
+	require.NoError(t, data.Close())
+
+	status, output := runUnder(t, memoryCap, dir)
+	require.Zero(t, status, output)
+	outputs, err := arrays.ReadAll(filepath.Join(dir, "out", "outputs.npz"))
+	require.NoError(t, err)
+	require.Equal(t, []int{rows, 1}, outputs["y"].Shape)
+	assert.Equal(t, []float64{0, 1}, []float64{outputs["y"].Float(rows - 2), outputs["y"].Float(rows - 1)})
+}
+
+func TestAFullDiskLeavesEarlierResults(t *testing.T) {
+	dir := t.TempDir()
+	require.NoError(t, os.CopyFS(dir, os.DirFS(format1)))
+	results := func() map[string][]byte {
+		files := map[string][]byte{}
+		names, err := filepath.Glob(filepath.Join(dir, "out", "*"))
+		for i := 0; i < len(names) && err == nil; i++ {
+			files[names[i]], err = os.ReadFile(names[i])
+		}
+		require.NoError(t, err)
+		return files
+	}
+	status, output := command(t, "run", dir, "--var", "updates=1", "--out", filepath.Join(dir, "out"))
+	require.Zero(t, status, output)
+	earlier := results()
+	for _, blocks := range []int{2, 12} { // too few for the checkpoint; enough for it, but not for the report
+		status, output = runUnder(t, fmt.Sprint("ulimit -f ", blocks), dir)
+		assert.Equal(t, 1, status)
+		assert.Contains(t, output, "cannot write")
+		assert.Equal(t, earlier, results())
+	}
+}
