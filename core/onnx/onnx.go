@@ -84,8 +84,8 @@ type Options struct {
 	Dims       map[string]int   // sizes of symbolic dimensions, by [Dim.Symbol]
 	Shapes     map[string][]int // of the whole data for each input, if there is data
 
-	// Training activates Dropout nodes that do not say for themselves, and makes
-	// a BatchNormalization in training mode update its running statistics.
+	// Training activates Dropout before opset 12, from which on the model says so
+	// itself, and makes a BatchNormalization in training mode update its statistics.
 	Training bool
 
 	// Weights replaces initializers by name. Floats may be of any width.

@@ -67,6 +67,7 @@ type decoder struct {
 	file                  []byte
 	err                   error
 	nodes, entries, depth int
+	text                  int // bytes of names
 }
 
 // field is one field of a message.
@@ -144,7 +145,12 @@ func (d *decoder) bytes(f field) []byte {
 	return f.bytes
 }
 
-func (d *decoder) string(f field) string { return string(d.bytes(f)) }
+func (d *decoder) string(f field) string {
+	d.text += len(f.bytes)
+	return string(d.bytes(f))
+}
+
+func (d *decoder) bulk() int { return d.text + 8*d.entries }
 
 func (d *decoder) int(f field) int {
 	if !d.expect(f, protowire.VarintType) {
@@ -196,6 +202,8 @@ func (d *decoder) model(message []byte) *Model {
 	m := &Model{Opsets: map[string]int{}, file: message}
 	for f := range d.fields(message) {
 		switch f.number {
+		case 2:
+			m.Producer = d.string(f)
 		case modelGraph:
 			m.Graph = d.graph(d.bytes(f))
 		case 8:
@@ -243,7 +251,7 @@ func (d *decoder) entry(message []byte) (key, value []byte) {
 }
 
 func (d *decoder) function(message []byte) *Function {
-	fn := &Function{Opsets: map[string]int{}}
+	fn := &Function{Opsets: map[string]int{}, Body: Graph{Nodes: d.reserveNodes(message, functionNode)}}
 	for f := range d.fields(message) {
 		switch f.number {
 		case 1:
@@ -259,7 +267,7 @@ func (d *decoder) function(message []byte) *Function {
 		case 10:
 			fn.Domain = d.domain(f)
 		case 11:
-			fn.Defaults = append(fn.Defaults, d.attribute(d.bytes(f)))
+			fn.Defaults = d.appendAttribute(fn.Defaults, f)
 		case 13:
 			fn.Overload = d.string(f)
 		}
@@ -271,7 +279,7 @@ func (d *decoder) graph(message []byte) *Graph {
 	if d.depth++; d.depth > MaxNesting {
 		d.fail(diag.Input("graphs are nested more than %d deep, which is the limit", MaxNesting))
 	}
-	g := &Graph{}
+	g := &Graph{Nodes: d.reserveNodes(message, graphNode)}
 	for f := range d.fields(message) {
 		switch f.number {
 		case graphNode:
@@ -290,11 +298,23 @@ func (d *decoder) graph(message []byte) *Graph {
 	return g
 }
 
-func (d *decoder) node(message []byte) *Node {
-	if d.nodes++; d.nodes > MaxNodes {
-		d.fail(diag.Input("the model has more than %d nodes, which is the limit", MaxNodes))
+// reserveNodes counts a message's nodes, so that too many are refused before any is decoded.
+func (d *decoder) reserveNodes(message []byte, number protowire.Number) []*Node {
+	count := 0
+	for f := range d.fields(message) {
+		if f.number == number {
+			count++
+		}
 	}
-	n := &Node{}
+	if d.nodes += count; d.nodes > MaxNodes {
+		d.fail(diag.Input("the model has more than %d nodes, which is the limit", MaxNodes))
+		return nil
+	}
+	return make([]*Node, 0, count)
+}
+
+func (d *decoder) node(message []byte) *Node {
+	n, before := &Node{}, d.bulk()
 	for f := range d.fields(message) {
 		switch f.number {
 		case 1:
@@ -306,7 +326,7 @@ func (d *decoder) node(message []byte) *Node {
 		case 4:
 			n.Op = d.string(f)
 		case nodeAttribute:
-			n.Attributes = append(n.Attributes, d.attribute(d.bytes(f)))
+			n.Attributes = d.appendAttribute(n.Attributes, f)
 		case 7:
 			n.Domain = d.domain(f)
 		case 8:
@@ -317,7 +337,15 @@ func (d *decoder) node(message []byte) *Node {
 			}
 		}
 	}
+	n.Bulk = d.bulk() - before + len(n.Scopes)
 	return n
+}
+
+func (d *decoder) appendAttribute(list []*Attribute, f field) []*Attribute {
+	if len(list) == MaxAttributes {
+		d.fail(diag.Input("a node has more than %d attributes, which is the limit", MaxAttributes))
+	}
+	return append(list, d.attribute(d.bytes(f)))
 }
 
 // The values of AttributeProto.type whose field a writer may omit when it is zero.

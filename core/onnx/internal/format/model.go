@@ -5,17 +5,19 @@ package format
 
 // Limits on a model file. docs/onnx.md lists them.
 const (
-	MaxFileBytes = 1<<31 - 1 // protobuf's own limit
-	MaxNodes     = 1 << 22
-	MaxEntries   = 1 << 24 // messages, names and attribute list items, together
-	MaxNesting   = 32      // graphs within graphs, and calls within calls
-	MaxRank      = 16
-	MaxElements  = 1 << 40
+	MaxFileBytes  = 1<<31 - 1 // protobuf's own limit
+	MaxNodes      = 1 << 22
+	MaxEntries    = 1 << 24 // messages, names and attribute list items, together
+	MaxAttributes = 1 << 10 // of one node
+	MaxNesting    = 32      // graphs within graphs, and calls within calls
+	MaxRank       = 16
+	MaxElements   = 1 << 40
 )
 
 // Model is a ModelProto.
 type Model struct {
 	Opsets    map[string]int // by domain; the default domain is ""
+	Producer  string
 	Graph     *Graph
 	Functions []*Function
 	Metadata  []Entry
@@ -47,6 +49,7 @@ type Node struct {
 	Inputs, Outputs            []string
 	Attributes                 []*Attribute
 	Scopes                     []byte // PyTorch's list of enclosing modules, as Python prints it
+	Bulk                       int    // about how many bytes its names and lists take
 }
 
 // Attribute returns the attribute with the given name, or nil.

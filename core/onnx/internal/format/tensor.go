@@ -177,6 +177,9 @@ func (t *Tensor) Load(src *Source) (*tensor.Tensor, error) {
 // IsExternal reports whether t's values are in another file than the model's.
 func (t *Tensor) IsExternal() bool { return t.external != nil }
 
+// IsSparse reports whether t's values take far more memory than it does in the file.
+func (t *Tensor) IsSparse() bool { return t.sparse != nil }
+
 func (t *Tensor) wrongSize(size int64, want *tensor.Data) error {
 	return fmt.Errorf("a tensor of type %s takes %d bytes, but %d are stored",
 		tensor.TypeString(want.DType, want.Shape), want.Size(), size)

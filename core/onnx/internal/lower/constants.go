@@ -2,6 +2,7 @@ package lower
 
 import (
 	"math"
+	"slices"
 
 	"github.com/passmgr/passmgr/core/tensor"
 )
@@ -42,7 +43,8 @@ func constant(n *node) value {
 func constantOfShape(n *node) value {
 	fill := n.scalar(tensor.F32, 0)
 	if a := n.Attribute("value"); a != nil {
-		require(a.Tensor != nil, `the attribute "value" must be a tensor`)
+		require(a.Tensor != nil && !slices.ContainsFunc(a.Tensor.Shape, func(size int) bool { return size != 1 }),
+			`the attribute "value" must be a tensor of one element`)
 		fill = n.constant(must(a.Tensor.Load(n.source))).reshape()
 	}
 	return fill.broadcast(n.staticInts(0)...)

@@ -106,6 +106,7 @@ func loop(n *node) value {
 	for trip := 0; trip < trips && (guarded && running.varies || n.holds(running)); trip++ {
 		checkUnroll(trip+1, "trips or more")
 		if trip == 1 && counted {
+			require(trips < math.MaxInt, "it never ends: it has no trip count, and its body leaves the condition as it is")
 			n.checkPace(start, trips, "trips")
 		}
 		var results []value

@@ -45,6 +45,9 @@ func (g *graph) emit(inputs, outputs []*expr) *ir.Module {
 		if x.live {
 			e.streams[x.input] = m.AddInput(x.input.Name, x.draft.Type)
 		}
+		if x.live && x.known != nil {
+			g.warn("the values of input %q decide a shape, so the program is right only for the data that it was compiled with", x.name)
+		}
 	}
 	var args []*ir.Value
 	for _, x := range g.exprs {

@@ -13,6 +13,7 @@ import (
 // Limits on computing at import. An op that is too large to fold is left for the backend.
 const (
 	maxFoldedElements = 1 << 22
+	maxShapeElements  = 1 << 8  // an op so small is folded whatever has been spent, as shapes may need it
 	maxTableElements  = 1 << 24 // of indices or weights that a lowering works out
 	maxConstantBytes  = 1 << 29 // all constants together
 	maxShapeInput     = 1 << 12 // elements of an input that decides a shape
@@ -80,8 +81,7 @@ func (g *graph) allocate(dtype tensor.DType, shape []int) *tensor.Tensor {
 	checkShape(shape)
 	count := tensor.Count(shape)
 	require(count <= maxTableElements, "it needs a constant of %d elements, and the limit is %d", count, maxTableElements)
-	g.constantBytes += count * dtype.Size()
-	require(g.constantBytes <= maxConstantBytes, "the model's constants take more than %d bytes, which is the limit", maxConstantBytes)
+	g.spend(count * dtype.Size())
 	return tensor.New(dtype, shape...)
 }
 
@@ -155,7 +155,7 @@ func (g *graph) affords(x *expr) bool {
 		elements += a.count()
 	}
 	switch {
-	case elements > maxFoldedElements || g.constantBytes > maxConstantBytes/2: // the other half is for tables
+	case elements > maxFoldedElements || elements > maxShapeElements && g.constantBytes > maxConstantBytes/2: // the other half is for tables
 		return false
 	case x.is(ir.MatMul):
 		return x.count()*max(x.args[0].dim(-1), x.args[0].dim(-2)) <= 16*maxFoldedElements
@@ -167,9 +167,9 @@ func (g *graph) compute(x *expr, valueOf func(*expr) *tensor.Tensor) (*tensor.Te
 	args := make([]*tensor.Tensor, len(x.args))
 	for i, a := range x.args {
 		args[i] = valueOf(a)
-		g.constantBytes += len(args[i].Bytes)
+		g.spend(len(args[i].Bytes))
 	}
-	g.constantBytes += x.draft.Type.Size()
+	g.spend(x.draft.Type.Size())
 	return eval.Op(x.op, args...)
 }
 
@@ -182,10 +182,12 @@ func (g *graph) static(x *expr) *tensor.Tensor {
 		return x.values
 	case x.isConstant():
 		require(x.count() <= maxTableElements, "it needs a constant of %d elements, and the limit is %d", x.count(), maxTableElements)
+		g.spend(x.draft.Type.Size())
 		small := g.constant(x.values)
 		return must(eval.Op(g.b.Broadcast(small.draft, x.shape...).Def, x.values))
 	case x.stored != nil:
 		require(x.count() <= maxFoldedElements, "a shape depends on the values of %q %v, which is too large to read at compile time", x.stored.name, x)
+		g.spend(x.draft.Type.Size())
 		x.known = must(x.stored.data.Load()).Convert(x.dtype)
 	case x.input != nil:
 		x.known = g.inputValue(x)

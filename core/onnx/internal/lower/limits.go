@@ -12,6 +12,9 @@ const (
 	MaxUnroll = 1 << 16 // steps of one loop or recurrent layer; tensors in one sequence
 
 	maxExtent = 1<<31 - 1 // a kernel size, stride or padding, so that two multiply safely
+
+	// A node counts as a further op for each so many bytes, or a loop could run a huge one unchecked.
+	bytesPerStep = 512
 )
 
 type cancelled struct{}
@@ -26,6 +29,12 @@ func (g *graph) step() {
 			panic(cancelled{})
 		}
 	}
+}
+
+// spend counts bytes that the import is about to allocate against the limit.
+func (g *graph) spend(bytes int) {
+	g.constantBytes += bytes
+	require(g.constantBytes <= maxConstantBytes, "the model's constants take more than %d bytes, which is the limit", maxConstantBytes)
 }
 
 // unroll counts steps that each make about as many ops. If they would pass a

@@ -213,7 +213,10 @@ func (n *node) subgraph(name string) *format.Graph {
 }
 
 // staticInts returns the value of input i, which decides a shape.
-func (n *node) staticInts(i int) []int { return n.static(n.in(i)).Ints() }
+func (n *node) staticInts(i int) []int {
+	require(n.in(i).count() <= MaxUnroll, "input %d is %v, which is too long for a list of sizes or axes", i, n.in(i))
+	return n.static(n.in(i)).Ints()
+}
 
 func (n *node) staticScalar(i int) *tensor.Tensor {
 	require(n.in(i).count() == 1, "input %d is %v, but must hold one value", i, n.in(i))

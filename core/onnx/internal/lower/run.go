@@ -93,6 +93,7 @@ func (s *scope) withArguments(n *format.Node) *format.Node {
 }
 
 func (g *graph) lowerNode(s *scope, proto *format.Node) {
+	g.steps += proto.Bulk / bytesPerStep
 	g.step()
 	n := &node{graph: g, Node: proto, scope: s, opset: s.opsets[proto.Domain],
 		args: make([]value, len(proto.Inputs)), results: make([]value, len(proto.Outputs))}
@@ -151,6 +152,7 @@ func (n *node) callFunction(f *format.Function) value {
 
 // call runs a subgraph of the node, which sees the names around it.
 func (n *node) call(body *format.Graph, args ...value) []value {
+	n.steps += len(body.Outputs) / 8
 	n.step()
 	s := n.newScope(n.scope, body)
 	require(len(args) <= len(body.Inputs), "its subgraph takes %d inputs, not %d", len(body.Inputs), len(args))

@@ -44,6 +44,9 @@ func (g *graph) stored(t *format.Tensor, name string, main bool) *expr {
 	if err != nil {
 		panic(asInput(err).About("tensor " + strconv.Quote(name)))
 	}
+	if t.IsSparse() {
+		g.spend(data.Size())
+	}
 	x := g.leaf(dtype, t.Shape)
 	switch small := data.Size() <= maxReadBytes; {
 	case main && isWeight(t):

@@ -184,7 +184,9 @@ func (n *node) poolWindow(x *expr) (stated, padded window) {
 	padded.after = slices.Clone(stated.after)
 	for axis, size := range x.shape[2:] {
 		stride, start := stated.strides[axis], size+stated.before[axis]
-		last := ceilDiv(max(start+stated.after[axis]-stated.reach(axis), 0), stride) * stride
+		room := start + stated.after[axis] - stated.reach(axis)
+		require(room > -stride, "the kernel %v does not fit in %v", stated.kernel, x)
+		last := ceilDiv(room, stride) * stride
 		if last >= start { // a window must not begin in the padding at the end
 			last -= stride
 		}
