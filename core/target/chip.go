@@ -24,7 +24,7 @@ type Chip struct {
 	SyncCycles    float64 `json:"sync_cycles" opt:"sync_cycles" doc:"cycles to synchronise the tiles of one IPU"`
 
 	LinkSyncSeconds   float64 `json:"link_sync_seconds" opt:"link_sync_seconds" doc:"time to synchronise several IPUs"`
-	LinkBandwidth     float64 `json:"link_bandwidth" opt:"link_bandwidth" doc:"bytes per second from one IPU to another"`
+	LinkBandwidth     float64 `json:"link_bandwidth" opt:"link_bandwidth" doc:"bytes per second each way between two IPUs"`
 	HostSyncSeconds   float64 `json:"host_sync_seconds" opt:"host_sync_seconds" doc:"fixed cost of one exchange with the host or remote memory"`
 	HostBandwidth     float64 `json:"host_bandwidth" opt:"host_bandwidth" doc:"bytes per second between one IPU and the host"`
 	RemoteBandwidth   float64 `json:"remote_bandwidth" opt:"remote_bandwidth" doc:"bytes per second between one IPU and remote memory"`
@@ -39,7 +39,7 @@ var chips = func() []Chip {
 		Tiles: 1472, TileBytes: 638_976, ClockHz: 1.33e9,
 		HalfFlops: 128, FloatFlops: 32, VectorBytes: 8, ExchangeBytes: 4, SyncCycles: 150,
 		LinkSyncSeconds: 2e-6, LinkBandwidth: 16e9,
-		HostSyncSeconds: 120e-6, HostBandwidth: 3.125e9, RemoteBandwidth: 5e9,
+		HostSyncSeconds: 120e-6, HostBandwidth: 4e9, RemoteBandwidth: 5e9,
 		FullestTileFactor: 1.05, WorkspaceShare: 0.05,
 	}
 

@@ -1,39 +1,42 @@
 package target
 
-import "github.com/passmgr/passmgr/core/ir"
+import (
+	"math"
+
+	"github.com/passmgr/passmgr/core/ir"
+)
 
 // This file prices ops that move data between tile sets, IPUs, replicas and the host.
 
 // copyCycles prices a copy. All links and exchanges work at once, so the busiest decides.
 func (t Target) copyCycles(op *ir.Op) float64 {
-	type port struct {
-		place     ir.Place
-		link, out bool
-	}
-	busy, longest, sync := map[port]float64{}, 0.0, t.Chip.SyncCycles
-	use := func(p port, cycles float64) {
-		busy[p] += cycles
-		longest = max(longest, busy[p])
+	// A route from a place to none is its tiles' way out, and the reverse their
+	// way in. Between two IPUs it is their link, whose directions are independent.
+	type route struct{ from, to ir.Place }
+	none := ir.Place{IPU: -1}
+	busy, longest, sync := map[route]float64{}, 0.0, t.Chip.SyncCycles
+	use := func(r route, cycles float64) {
+		busy[r] += cycles
+		longest = max(longest, busy[r])
 	}
 	for i, from := range op.Args {
 		to := op.Results[i]
-		use(port{from.Place, false, true}, t.on(from.Place).fetch(from.Type))
-		use(port{to.Place, false, false}, t.on(to.Place).fetch(to.Type))
+		use(route{from.Place, none}, t.on(from.Place).fetch(from.Type))
+		use(route{none, to.Place}, t.on(to.Place).fetch(to.Type))
 		if from.Place.IPU != to.Place.IPU {
-			cycles := float64(from.Type.Size()) / t.Chip.LinkBandwidth * t.Chip.ClockHz
-			use(port{ir.Place{IPU: from.Place.IPU}, true, true}, cycles)
-			use(port{ir.Place{IPU: to.Place.IPU}, true, false}, cycles)
+			link := route{ir.Place{IPU: from.Place.IPU}, ir.Place{IPU: to.Place.IPU}}
+			use(link, float64(from.Type.Size())/t.Chip.LinkBandwidth*t.Chip.ClockHz)
 			sync = t.Chip.LinkSyncSeconds * t.Chip.ClockHz
 		}
 	}
 	return sync + longest
 }
 
-// collectiveCycles prices a collective on a ring of replicas, where each step
-// passes one shard to the next replica.
+// collectiveCycles prices a collective on a ring of replicas. Shards travel both
+// ways round it at once, so none goes further than half way.
 func (t Target) collectiveCycles(op *ir.Op) float64 {
 	replicas := float64(ir.AttrReplicas.Of(op.Attrs))
-	steps, shard := replicas-1, float64(op.Args[0].Type.Size())/replicas
+	steps, shard := math.Floor(replicas/2), float64(op.Args[0].Type.Size())/replicas
 	switch op.Kind {
 	case ir.AllReduce:
 		steps *= 2

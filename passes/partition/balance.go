@@ -152,7 +152,7 @@ func (r *row) blocks(u *pass.Unit, ahead outlook, homes []int) []block {
 		switch last := len(blocks) - 1; {
 		case home != unit:
 		case last < 0 || blocks[last].compute > 0:
-			crossing := (t.out[unit] + t.back[unit]) / chip.LinkBandwidth * chip.ClockHz
+			crossing := max(t.out[unit], t.back[unit]) / chip.LinkBandwidth * chip.ClockHz
 			blocks = append(blocks, block{costs[unit], unit, r.names().depth(unit), crossing})
 		default:
 			blocks[last].add(costs[unit])
