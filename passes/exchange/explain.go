@@ -8,7 +8,13 @@ import (
 )
 
 // explain says what became of the nearest two transfers with the given names.
-func explain(groupers []*grouper, a, b string) string {
+func explain(m *ir.Module, groupers []*grouper, a, b string) string {
+	both := fmt.Sprintf("the transfers of %q and %q", a, b)
+	for _, f := range m.Funcs {
+		if slices.ContainsFunc(f.Ops, func(op *ir.Op) bool { return a != b && moves(op, a) && moves(op, b) }) {
+			return fmt.Sprintf("%s are merged, in %v", both, f)
+		}
+	}
 	var in *grouper
 	var first, second *ir.Op
 	for _, x := range groupers {
@@ -18,11 +24,18 @@ func explain(groupers []*grouper, a, b string) string {
 	}
 	switch {
 	case in == nil:
-		return fmt.Sprintf("the transfers of %q and %q are not merged: no function has both", a, b)
+		return both + " are not merged: no function has both"
 	case in.groupOf[first.ID] == in.groupOf[second.ID]:
-		return fmt.Sprintf("%v and %v are merged, in %v", first, second, in.f)
+		return fmt.Sprintf("%s are merged, in %v", both, in.f)
 	}
-	return fmt.Sprintf("%v and %v are not merged, in %v: %v", first, second, in.f, in.whyApart(first, second))
+	if !moves(first, a) { // the reason speaks of the first and the second
+		both = fmt.Sprintf("the transfers of %q and %q", b, a)
+	}
+	return fmt.Sprintf("%s are not merged, in %v: %v", both, in.f, in.whyApart(first, second))
+}
+
+func moves(op *ir.Op, name string) bool {
+	return op.Kind.Is(ir.Transfers) && slices.ContainsFunc(op.Refs, func(symbol ir.Symbol) bool { return matches([]string{name}, nameOf(symbol)) })
 }
 
 // nearest returns, in order, the closest pair of ops that transfer one name each.
@@ -31,7 +44,7 @@ func (x *grouper) nearest(a, b string) (first, second *ir.Op) {
 	for _, op := range x.f.Ops {
 		previous := latest
 		for i, name := range []string{a, b} {
-			if !slices.ContainsFunc(op.Transfers(), func(t ir.Transfer) bool { return matches([]string{name}, nameOf(t.Symbol)) }) {
+			if !moves(op, name) {
 				continue
 			}
 			latest[i] = op

@@ -50,21 +50,21 @@ func (r reason) String() string { return fmt.Sprintf(r.format, r.args...) }
 
 // A grouper deals the transfers of a function into groups, in one walk.
 //
-// Only transfers move, and each only among the members of its group. There is one
-// open group for compute tiles and one for IO tiles; a transfer that depends on
-// the other closes it. So no merge can close a cycle, and none needs a search.
+// Only transfers move, and each only among the members of its group. Each lane has
+// one open group. A transfer that depends on another lane's closes it, unless that
+// is bound to come earlier anyway. So no merge can close a cycle, and none needs a search.
 type grouper struct {
 	*merger
 	f      *ir.Func
 	needs  [][]*ir.Op // by op: those that must come before it, where either is a transfer
 	linked []bool     // by op
-	worked []int      // by position: how many ops before it do work
+	worked []int      // by position: how many ops before it compute or move data
 	fences []ir.Key[int]
 	rooms  map[ir.Place][]int64
 
-	groupOf []*group // by op
-	open    map[bool]*group
-	groups  []*group // in the order in which they were closed
+	groupOf []*group  // by op
+	open    [4]*group // by lane
+	groups  []*group  // in the order in which they were closed
 }
 
 func (m *merger) newGrouper(f *ir.Func) *grouper {
@@ -72,7 +72,7 @@ func (m *merger) newGrouper(f *ir.Func) *grouper {
 	x := &grouper{
 		merger: m, f: f, needs: make([][]*ir.Op, n), linked: make([]bool, n), worked: make([]int, n+1),
 		fences: []ir.Key[int]{ir.NoteStage, ir.NotePhase, ir.NoteContext},
-		rooms:  map[ir.Place][]int64{}, groupOf: make([]*group, n), open: map[bool]*group{},
+		rooms:  map[ir.Place][]int64{}, groupOf: make([]*group, n),
 	}
 	need := func(before, after *ir.Op, _ ir.Symbol) {
 		if before.Kind.Is(ir.Transfers) || after.Kind.Is(ir.Transfers) {
@@ -90,7 +90,7 @@ func (m *merger) newGrouper(f *ir.Func) *grouper {
 	}
 	for i, op := range f.Ops {
 		x.worked[i+1] = x.worked[i]
-		if !op.Kind.Is(ir.Transfers) && op.Kind != ir.Const && op.Kind != ir.Reshape && (op.Kind != ir.Read || op.Row() != nil) {
+		if op.Kind != ir.Const && op.Kind != ir.Reshape && (op.Kind != ir.Read || op.Row() != nil) {
 			x.worked[i+1]++
 		}
 	}
@@ -107,11 +107,13 @@ func (x *grouper) walk() {
 			}
 			continue
 		}
-		io := op.Place().IO
-		if other := x.open[!io]; other != nil && x.waitsFor(op, other) {
-			x.close(other, because("%v, on other tiles, has to come between them", op))
+		lane := x.lane(op)
+		for _, before := range x.needs[i] {
+			if other := x.groupOf[before.ID]; other != nil && other != x.open[lane] && !other.closed && other.hi >= i {
+				x.close(other, because("%v has to come between them", op))
+			}
 		}
-		if g := x.open[io]; g != nil {
+		if g := x.open[lane]; g != nil {
 			why := x.join(g, op)
 			if !why.given() {
 				x.groupOf[i] = g
@@ -119,15 +121,23 @@ func (x *grouper) walk() {
 			}
 			x.close(g, why)
 		}
-		x.open[io] = x.begin(op)
-		x.groupOf[i] = x.open[io]
+		x.open[lane] = x.begin(op)
+		x.groupOf[i] = x.open[lane]
 	}
-	x.close(x.open[false], reason{})
-	x.close(x.open[true], reason{})
+	for _, g := range x.open {
+		x.close(g, reason{})
+	}
 }
 
-func (x *grouper) waitsFor(op *ir.Op, g *group) bool {
-	return slices.ContainsFunc(x.needs[op.ID], func(before *ir.Op) bool { return x.groupOf[before.ID] == g })
+// lane tells apart the transfers that cannot merge in this round: by their tiles, and perhaps their direction.
+func (x *grouper) lane(op *ir.Op) (lane int) {
+	if op.Place().IO {
+		lane++
+	}
+	if x.byDirection && op.Transfers()[0].Store {
+		lane += 2
+	}
+	return lane
 }
 
 func (x *grouper) begin(op *ir.Op) *group {
@@ -147,7 +157,7 @@ func (x *grouper) close(g *group, why reason) {
 	}
 	g.closed, g.ended = true, why
 	x.groups = append(x.groups, g)
-	delete(x.open, g.ops[0].Place().IO)
+	x.open[x.lane(g.ops[0])] = nil
 }
 
 // earliest returns the first position that op could move to along with g, and the op that sets it.
@@ -158,6 +168,8 @@ func (x *grouper) earliest(op *ir.Op, g *group) (lo int, after *ir.Op) {
 			continue
 		} else if other != nil && other.closed {
 			at = other.at
+		} else if other != nil {
+			at = min(other.hi, op.ID-1) + 1
 		}
 		if at > lo {
 			lo, after = at, before
@@ -199,7 +211,7 @@ func (x *grouper) join(g *group, op *ir.Op) reason {
 	return reason{}
 }
 
-func (x *grouper) adjacent(g *group, op *ir.Op) bool { return x.worked[op.ID] == x.worked[g.last()] }
+func (x *grouper) adjacent(g *group, op *ir.Op) bool { return x.worked[op.ID] == x.worked[g.last()+1] }
 
 func (x *grouper) admit(g *group, op *ir.Op, lo int, loads map[ir.Place]load) {
 	g.ops, g.lo, g.loads = append(g.ops, op), max(g.lo, lo), loads
@@ -309,5 +321,9 @@ func (x *grouper) room(place ir.Place, from, to int) int64 {
 	if x.rooms[place] == nil {
 		x.rooms[place] = x.live.Headroom(x.f, place)
 	}
-	return int64(float64(slices.Min(x.rooms[place][from:to+1])+x.excess[place]) * x.share)
+	room := float64(slices.Min(x.rooms[place][from:to+1])+x.excess[place]) * x.share
+	if x.byDirection { // loads and stores may be waiting at the same time
+		room /= 2
+	}
+	return int64(room)
 }

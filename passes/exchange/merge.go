@@ -20,6 +20,8 @@ type merger struct {
 	target target.Target
 	oneWay bool // loads and stores of the update stay apart
 
+	byDirection bool // this round merges loads only with loads, and stores with stores
+
 	live   *memory.Liveness
 	excess map[ir.Place]int64 // by how much the peak is over capacity already; merges may go as high
 	share  float64            // of the free memory, that merges may use
@@ -87,27 +89,51 @@ func countIn(f *ir.Func) (n int) {
 }
 
 // attempt merges throughout the module, and reports whether that fitted beforehand.
+//
+// An update loads, computes and stores one tensor after another. Taken in order,
+// each store could join only the next load; so first loads are drawn forward to
+// each other and stores held back, and then the two kinds are merged.
 func (m *merger) attempt() (explanation string, fitted bool) {
 	m.live, m.excess = memory.Analyze(m.m, m.target), map[ir.Place]int64{}
 	for _, place := range m.live.Places() {
 		usage := m.live.Usage(place)
 		m.excess[place] = max(0, usage.Peak-usage.Capacity)
 	}
-	var groupers []*grouper
+	fitted = m.live.Fits()
+	if m.byDirection = m.Merge == moving; m.byDirection {
+		if rewrite(m.group()) {
+			m.live = memory.Analyze(m.m, m.target)
+		}
+		m.byDirection = false
+	}
+	groupers := m.group()
+	if len(m.Explain) > 0 {
+		explanation = explain(m.m, groupers, m.Explain[0], m.Explain[1])
+	}
+	rewrite(groupers)
+	return explanation, fitted
+}
+
+func (m *merger) group() (groupers []*grouper) {
 	for _, f := range m.m.Funcs {
 		if countIn(f) > 1 {
 			groupers = append(groupers, m.newGrouper(f))
 			groupers[len(groupers)-1].walk()
 		}
 	}
-	if len(m.Explain) > 0 {
-		explanation = explain(groupers, m.Explain[0], m.Explain[1])
+	return groupers
+}
+
+// rewrite applies what the groupers have decided, which voids the liveness, and reports whether anything changed.
+func rewrite(groupers []*grouper) (changed bool) {
+	for _, x := range groupers {
+		if len(x.groups) < countIn(x.f) {
+			x.rewrite()
+			x.f.Renumber()
+			changed = true
+		}
 	}
-	fitted = m.live.Fits()
-	for _, x := range groupers { // only now, since the liveness must not outlive a change
-		x.rewrite()
-	}
-	return explanation, fitted
+	return changed
 }
 
 // roomy reports whether the module is sure to fit, whatever gaps the buffer plan leaves.
