@@ -45,11 +45,32 @@ func (s *Session) feed(entry string, inputs Batches) (backend.Transfers, error) 
 			if !hasType(whole, u.Type) {
 				return nil, diag.Input("micro-batch %d of %v is %v", i, u.Stream, whole)
 			}
+			if err := checkClasses(u.Stream, whole, i); err != nil {
+				return nil, err
+			}
 			queues[i%replicas] = append(queues[i%replicas], cut(whole, u.Stream)...)
 		}
 		in[u.Name] = queues
 	}
 	return in, nil
+}
+
+// checkClasses refuses a label that is no class. The program cannot: to a gather, -1 is the last one.
+func checkClasses(s *ir.Stream, t *tensor.Tensor, microBatch int) error {
+	if !ir.NoteClasses.In(s.Notes) {
+		return nil
+	}
+	classes, ignored, ignores := int64(ir.NoteClasses.Of(s.Notes)), int64(ir.NoteIgnored.Of(s.Notes)), ir.NoteIgnored.In(s.Notes)
+	for i := range t.Len() {
+		label := t.Int(i)
+		if 0 <= label && label < classes || ignores && label == ignored {
+			continue
+		}
+		perSample := tensor.Count(t.Shape[min(1, len(t.Shape)):])
+		return diag.Input("input %q, sample %d: class %d is out of range [0, %d]", s.Name, (microBatch*t.Len()+i)/perSample, label, classes-1).
+			Hint(`classes count from 0; if this one marks what should not count, set ignore_index = %d in pass "autodiff"`, label)
+	}
+	return nil
 }
 
 // collect sorts what the entry point stored into the result and the host's copy of the state.

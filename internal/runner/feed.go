@@ -175,8 +175,8 @@ func (f *feed) explain(err error, starts []int) error {
 	if parts == nil || len(f.inputs) == 0 {
 		return err
 	}
-	fed, _ := strconv.Atoi(parts[2])
-	sample := starts[fed/f.size()%len(starts)] + fed%f.size()
-	e.Message = parts[1] + strconv.Itoa(sample) + parts[3]
+	if fed, _ := strconv.Atoi(parts[2]); f.micro > 0 {
+		e.Message = parts[1] + strconv.Itoa(starts[fed/f.micro%len(starts)]+fed%f.micro) + parts[3]
+	}
 	return e.In(f.path)
 }

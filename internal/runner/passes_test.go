@@ -114,3 +114,17 @@ func TestNaNIsTracedThroughAPipeline(t *testing.T) {
 	f.save("data.npz", data)
 	assert.ErrorContains(t, f.try(modelBlock("mlp", 4), fromData, mse, adam, pipelined), `input "target"`)
 }
+
+func TestALabelThatIsNoClassIsRefused(t *testing.T) {
+	const loss = "pass \"autodiff\" {\nloss = \"cross_entropy\"\n%s\n}"
+	f := newFolder(t)
+	for _, label := range []int64{5, -1} {
+		labels := make([]int64, 96)
+		labels[39] = label
+		f.save("data.npz", named{"x": tensor.New(tensor.F32, 96, 20), "target": tensor.Of(labels)})
+		want := fmt.Sprintf(`data.npz: input "target", sample 39: class %d is out of range [0, 4]`, label)
+		assert.ErrorContains(t, f.try(modelBlock("mlp", 4), fromData, fmt.Sprintf(loss, ""), adam, pipelined), want)
+		assert.ErrorContains(t, f.try(`model { path = "MODELS/mlp/model.onnx" }`, fromData, fmt.Sprintf(loss, "ignore_index = -100")), want)
+		f.run(modelBlock("mlp", 4), fromData, fmt.Sprintf(loss, fmt.Sprint("ignore_index = ", label)), adam)
+	}
+}

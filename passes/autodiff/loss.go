@@ -119,12 +119,7 @@ func (l *lossBuilder) loadTargets() error {
 	if s == nil {
 		s = l.Module.AddInput(l.Target, want)
 		s.Parts, s.Axis, s.IPU = len(parts), axis, parts[0].Place.IPU
-		if *l.Loss == crossEntropy {
-			ir.NoteClasses.Set(&s.Notes, l.prediction.whole().Shape[l.ClassAxis])
-			if l.IgnoreIndex != nil {
-				ir.NoteIgnored.Set(&s.Notes, *l.IgnoreIndex)
-			}
-		}
+		l.noteClasses(s)
 		for _, part := range parts {
 			l.beside(part)
 			l.targets = append(l.targets, l.Load(s))
@@ -132,6 +127,7 @@ func (l *lossBuilder) loadTargets() error {
 		}
 		return nil
 	}
+	l.noteClasses(s)
 	own := transferred(l.Func, s)
 	if !slices.Equal(s.Type.Shape, want.Shape) || want.DType.IsInt() && !s.Type.DType.IsInt() || len(own.parts) != s.Parts {
 		return diag.Option("target", "the model's own %v cannot be the target, which is %v", s, want).Hint("choose a name that the model does not use")
@@ -152,6 +148,16 @@ func (l *lossBuilder) loadTargets() error {
 		}
 	}
 	return nil
+}
+
+func (l *lossBuilder) noteClasses(target *ir.Stream) {
+	if *l.Loss != crossEntropy {
+		return
+	}
+	ir.NoteClasses.Set(&target.Notes, l.prediction.whole().Shape[l.ClassAxis])
+	if l.IgnoreIndex != nil {
+		ir.NoteIgnored.Set(&target.Notes, *l.IgnoreIndex)
+	}
 }
 
 // build returns the mean over the positions of all parts. Where targets can be
