@@ -66,7 +66,9 @@ type devices struct {
 }
 
 func survey(ctx context.Context, w io.Writer, o options) (found devices, err error) {
-	row := func(name, format string, args ...any) { fmt.Fprintf(w, "%-9s %s\n", name, fmt.Sprintf(format, args...)) }
+	row := func(name, format string, args ...any) {
+		fmt.Fprintf(w, "%-9s %s\n", name, fmt.Sprintf(format, args...))
+	}
 	compiler, compilerErr := driver.Compiler(ctx)
 	row("compiler", "%s", cmp.Or(compiler, "none"))
 	sdk, err := driver.FindSDK(ctx, o.SDK)

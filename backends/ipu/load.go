@@ -68,7 +68,7 @@ func load(ctx context.Context, u *backend.Unit, o options) (backend.Executable, 
 }
 
 func (o options) check(u *backend.Unit) error {
-	useHardware := `set device = "hardware"`
+	const useHardware = `set device = "hardware"`
 	switch {
 	case u.Module.Batch.Replicas != u.Target.Replicas:
 		return diag.Input("the program is for %d replicas, but the target has %d", u.Module.Batch.Replicas, u.Target.Replicas).

@@ -185,7 +185,9 @@ func (l *lowerer) consume(op *ir.Op, arg int) creator {
 		if op.Kind == ir.DynamicUpdate {
 			part = op.Args[1]
 		}
-		return func() *view { return l.create(dtype, t.Shape, "sliceable", dtype, t.Shape, axis, part.Type.Shape[axis]) }
+		return func() *view {
+			return l.create(dtype, t.Shape, "sliceable", dtype, t.Shape, axis, part.Type.Shape[axis])
+		}
 	}
 	return nil
 }

@@ -1,0 +1,137 @@
+package ipu
+
+import (
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/passmgr/passmgr/core/backend"
+	"github.com/passmgr/passmgr/core/eval"
+	"github.com/passmgr/passmgr/core/ir"
+	"github.com/passmgr/passmgr/core/irtext"
+	"github.com/passmgr/passmgr/core/target"
+	"github.com/passmgr/passmgr/core/tensor"
+	"github.com/passmgr/passmgr/internal/poplartest"
+)
+
+var seeds = flag.Int("seeds", 1, "multiplies the number of random programs and models")
+
+func forSeeds(t *testing.T, count int, check func(t *testing.T, seed uint64)) {
+	poplartest.Enable(t)
+	for seed := range uint64(count * *seeds) {
+		t.Run(fmt.Sprint(seed), func(t *testing.T) {
+			t.Parallel()
+			check(t, seed)
+		})
+	}
+}
+
+// Poplar's views and functions share memory where the IR's values do not. These programs
+// are made of little else, in integers, so any overwrite that comes too early shows exactly.
+func TestAliasesNeverChangeAValue(t *testing.T) {
+	forSeeds(t, 100, func(t *testing.T, seed uint64) {
+		m := tangled(seed)
+		require.NoError(t, m.Verify(), irtext.Brief(m))
+		exe, reference := open(t, &backend.Unit{Module: m, Target: target.Default()}, nil), eval.New(m)
+		random := rand.New(rand.NewPCG(seed, 1))
+		for range 2 {
+			inputs := eval.Transfers{"x": {nil}}
+			for range m.Entry(ir.EntryMain).CountTransfers()[m.Streams[0]] {
+				x := tensor.Of([]int32{random.Int32(), random.Int32(), random.Int32(), random.Int32()}, 2, 2)
+				inputs["x"][0] = append(inputs["x"][0], x)
+			}
+			want, err := reference.Run(t.Context(), ir.EntryMain, inputs)
+			require.NoError(t, err)
+			got, err := exe.Run(t.Context(), ir.EntryMain, inputs)
+			require.NoError(t, err)
+			require.Len(t, got["y"][0], len(want["y"][0]))
+			for i, y := range want["y"][0] {
+				require.Equal(t, y.Ints(), got["y"][0][i].Ints(), "store %d of\n%s", i, irtext.Brief(m))
+			}
+		}
+	})
+}
+
+var square = ir.TypeOf(tensor.I32, 2, 2)
+
+// tangle builds one function. Every value is a square.
+type tangle struct {
+	*rand.Rand
+	*ir.Builder
+	values []*ir.Value
+}
+
+func tangled(seed uint64) *ir.Module {
+	m, random := ir.NewModule(), rand.New(rand.NewPCG(seed, 0))
+	x, y := m.AddInput("x", square), m.AddOutput("y", square)
+	m.AddVar("a", ir.Accumulator, square)
+	m.AddVar("b", ir.Accumulator, square)
+	for _, name := range []string{"f", "g", "h", ir.EntryMain} {
+		callees := slices.Clone(m.Funcs)
+		g := tangle{Rand: random, Builder: ir.NewBuilder(m, m.AddFunc(name, ir.RoleNone))}
+		if name == ir.EntryMain {
+			g.values = []*ir.Value{g.Load(x), g.Load(x)}
+		} else {
+			g.values = []*ir.Value{g.Func.AddParam(square, g.Place), g.Func.AddParam(square, g.Place), g.Func.AddParam(square, g.Place)}
+		}
+		for range 2 + g.IntN(3+3*len(callees)) {
+			g.values = append(g.values, g.step(x, y, callees)...)
+		}
+		if name != ir.EntryMain {
+			g.Return(g.pick(), g.pick())
+			continue
+		}
+		for _, v := range []*ir.Value{g.pick(), g.pick(), g.values[len(g.values)-1], g.Read(m.Vars[0]), g.Read(m.Vars[1])} {
+			g.Store(y, v)
+		}
+		m.Entries = []ir.Entry{{Name: name, Func: g.Func}}
+	}
+	return m
+}
+
+// pick favours recent values, so that some die early and are overwritten in place.
+func (g tangle) pick() *ir.Value {
+	return g.values[max(g.IntN(len(g.values)), g.IntN(len(g.values)))]
+}
+
+func (g tangle) step(x, y *ir.Stream, callees []*ir.Func) []*ir.Value {
+	a, b, v := g.pick(), g.pick(), g.Module.Vars[g.IntN(2)]
+	one := func(v *ir.Value) []*ir.Value { return []*ir.Value{v} }
+	switch choice := g.IntN(12 + 2*len(callees)); choice {
+	case 0, 1:
+		return one(g.Add(a, b))
+	case 2:
+		return one(g.Transpose(a, 1, 0))
+	case 3:
+		return one(g.Concat(0, g.Slice(a, 0, 1, 2), g.Slice(b, 0, 0, 1)))
+	case 4:
+		return one(g.Broadcast(g.Slice(a, 1, 0, 1), 2, 2))
+	case 5:
+		bit := g.Apply(ir.And, g.Reshape(g.Slice(g.Reshape(b, 4), 0, 0, 1)), g.Scalar(b, 1))
+		return one(g.DynamicUpdate(a, g.Slice(b, 0, 0, 1), g.Cast(bit, tensor.U32), 0))
+	case 6, 7: // unlike a read, its reversal may outlive a write
+		return one(g.Reverse(g.Read(v), 0))
+	case 8:
+		g.Write(v, a)
+	case 9:
+		g.Accumulate(v, a)
+	case 10:
+		loaded := g.Load(x)
+		if g.Write(v, loaded); g.IntN(2) == 0 {
+			return one(loaded)
+		}
+	case 11:
+		g.Store(y, a)
+	default:
+		f := callees[g.IntN(len(callees))]
+		if choice%2 == 0 {
+			return g.Call(f, a, b, g.pick())
+		}
+		return g.Repeat(g.IntN(4), f, a, b, g.pick())
+	}
+	return nil
+}
