@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"math"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/passmgr/passmgr/core/eval"
 	"github.com/passmgr/passmgr/core/ir"
+	"github.com/passmgr/passmgr/core/memory"
 	"github.com/passmgr/passmgr/core/option"
 	"github.com/passmgr/passmgr/core/pass"
 	"github.com/passmgr/passmgr/core/passtest"
@@ -19,6 +21,7 @@ import (
 	"github.com/passmgr/passmgr/passes/autodiff"
 	"github.com/passmgr/passmgr/passes/optimizer"
 	"github.com/passmgr/passmgr/passes/precision"
+	"github.com/passmgr/passmgr/passes/schedule"
 )
 
 func TestGolden(t *testing.T) { passtest.Run(t, optimizer.Pass, "testdata/*.txtar") }
@@ -122,6 +125,25 @@ func TestEachUpdateOfARunTakesItsOwnRate(t *testing.T) {
 	m.Batch.Steps = 3
 	optimize(t, m, option.Values{"schedule": "linear"}).Var("lr").Init = tensor.Of([]float32{100, 10, 1}, 3).Data()
 	assert.Equal(t, -123.0-456, train(t, m, 1, 2, 3, 4, 5, 6)["bias"].Float(0))
+}
+
+func TestHostCanLiftTheClip(t *testing.T) {
+	m := optimize(t, fixture.Parse(t, linear), option.Values{"lr": 1, "clip_norm": 0.1})
+	m.Var("clip_norm").Init = tensor.Scalar(tensor.F32, 0).Data()
+	assert.Equal(t, -5.0, train(t, m, 5)["bias"].Float(0))
+}
+
+// An embedding table can be a large share of an IPU, so each copy of it counts.
+func TestUpdateHoldsOneCopyOfAWeight(t *testing.T) {
+	for _, options := range []option.Values{{"momentum": 0.9}, {"kind": "adam", "clip_norm": 1}, {"kind": "adamw", "weight_decay": 0.1}} {
+		m := fixture.Parse(t, `
+var @w weight f16[1000000]
+var @w.grad accumulator f32[1000000] {owner="w"}`)
+		u := fixture.Apply(t, m, optimizer.Pass, options)
+		fixture.Apply(t, m, schedule.Pass, nil)
+		bytes := memory.Analyze(m, u.Target).Bytes(m.Fragment(ir.RoleUpdate), ir.Place{})
+		assert.InEpsilon(t, 4e6, slices.Max(bytes), 0.01, options)
+	}
 }
 
 // half is the linear model with its weights in float16.

@@ -51,8 +51,11 @@ func (u *update) adam() rule {
 		if u.Kind == adam {
 			g = u.decayed(of, g, w)
 		}
-		mean := u.average(u.state(of, "mean"), g, u.Beta1)
-		meanSquare := u.average(u.state(of, "mean_square"), u.Mul(g, g), u.Beta2)
+		// Each value overwrites the one before, so only one is ever held beside the variables.
+		share := 1 - u.Beta1
+		g = u.Mul(g, u.number(g, share))
+		mean := u.fade(u.state(of, "mean"), u.Beta1, g)
+		meanSquare := u.fade(u.state(of, "mean_square"), u.Beta2, u.Mul(u.Mul(g, g), u.number(g, (1-u.Beta2)/(share*share))))
 		direction := u.Div(mean, u.Add(u.Apply(ir.Sqrt, meanSquare), u.Cast(eps, g.Type.DType)))
 		switch {
 		case u.Kind == lamb:
@@ -65,11 +68,9 @@ func (u *update) adam() rule {
 	}
 }
 
-// average moves the running mean in v towards x.
-func (u *update) average(v *ir.Var, x *ir.Value, beta float64) *ir.Value {
-	return u.advance(v, func(old *ir.Value) *ir.Value {
-		return u.Add(u.Mul(old, u.number(x, beta)), u.Mul(x, u.number(x, 1-beta)))
-	})
+// fade sets v to beta times itself, plus x.
+func (u *update) fade(v *ir.Var, beta float64, x *ir.Value) *ir.Value {
+	return u.advance(v, func(old *ir.Value) *ir.Value { return u.Add(u.Mul(old, u.number(x, beta)), x) })
 }
 
 // trustRatio returns |w| / |step|, or 1 if either is 0.

@@ -35,8 +35,9 @@ func (u *update) gradientFactor() *ir.Value {
 	if u.ClipNorm == 0 {
 		return factor
 	}
-	allowed := u.Div(u.setting("clip_norm", u.ClipNorm), u.Offset(u.Mul(norm, factor), clipEps))
-	return u.Mul(factor, u.Apply(ir.Min, allowed, u.number(allowed, 1)))
+	limit := u.setting("clip_norm", u.ClipNorm)
+	allowed := u.Apply(ir.Min, u.Div(limit, u.Offset(u.Mul(norm, factor), clipEps)), u.number(limit, 1))
+	return u.Select(u.Apply(ir.Eq, limit, u.number(limit, 0)), factor, u.Mul(factor, allowed)) // the host may lift the limit
 }
 
 // globalNorm returns the L2 norm of all accumulators, summed over the replicas.
