@@ -1,6 +1,7 @@
 package recompute
 
 import (
+	"maps"
 	"slices"
 
 	"github.com/passmgr/passmgr/core/ir"
@@ -17,9 +18,11 @@ type graph struct {
 	saved []bool // the backward pass uses it
 
 	savedBytes int
+	copies     map[int]int // by stage: how many micro-batches' checkpoints it holds at once
 }
 
-func newGraph(f *ir.Func) *graph {
+// newGraph takes the number of micro-batches that will be pipelined, or 1.
+func newGraph(f *ir.Func, inFlight int) *graph {
 	n := f.ValueIDs()
 	g := &graph{f: f, fixed: slices.Repeat([]bool{true}, n), free: make([]bool, n), saved: make([]bool, n)}
 	var effects ir.Effects
@@ -55,8 +58,22 @@ func newGraph(f *ir.Func) *graph {
 			}
 		}
 	}
+	g.countCopies(inFlight)
 	return g
 }
+
+// countCopies follows a micro-batch from each stage to the loss and back.
+func (g *graph) countCopies(inFlight int) {
+	g.copies = map[int]int{}
+	for _, op := range g.forward {
+		g.copies[stageOf(op)] = 1
+	}
+	for i, stage := range slices.Sorted(maps.Keys(g.copies)) {
+		g.copies[stage] = min(2*(len(g.copies)-i)-1, inFlight)
+	}
+}
+
+func stageOf(op *ir.Op) int { return ir.NoteStage.Of(op.Notes) }
 
 func isCheckpoint(op *ir.Op) bool { return !ir.NoteWantRecompute.Or(op.Notes, true) }
 
@@ -86,17 +103,18 @@ func (g *graph) serves(op *ir.Op) bool { return isBackward(op) && op.Kind != ir.
 type plan struct {
 	*graph
 	kept     []bool // by value id
+	segment  []int  // by op id
 	segments int
 
-	// Estimates for one micro-batch, over all IPUs.
-	heldBytes int // of kept values that the backward pass needs
-	peakBytes int // with those of the segment being rerun
+	// Estimates.
+	heldBytes int         // of kept values that the backward pass needs, for one micro-batch
+	peakBytes map[int]int // by stage: all copies of those, and the segment being rerun
 }
 
 // newPlan takes each forward op's segment, by op id and numbered in order of
 // appearance. Only ops that rerun accepts are rerun; nil accepts all but the last segments.
 func (g *graph) newPlan(segment []int, rerun func(*ir.Op) bool) *plan {
-	p := &plan{graph: g, kept: slices.Clone(g.fixed)}
+	p := &plan{graph: g, kept: slices.Clone(g.fixed), segment: segment, peakBytes: map[int]int{}}
 	for _, op := range g.forward {
 		p.segments = max(p.segments, segment[op.ID]+1)
 	}
@@ -114,7 +132,7 @@ func (g *graph) newPlan(segment []int, rerun func(*ir.Op) bool) *plan {
 			}
 		}
 	}
-	p.estimate(segment)
+	p.estimate()
 	return p
 }
 
@@ -124,7 +142,7 @@ func (g *graph) tail(segment []int, segments int) int {
 	bytes, stage := make([]int, segments), make([]int, segments)
 	for _, op := range g.forward {
 		bytes[segment[op.ID]] += g.savedBy(op)
-		stage[segment[op.ID]] = ir.NoteStage.Of(op.Notes)
+		stage[segment[op.ID]] = stageOf(op)
 	}
 	first := segments - 1
 	for first > 0 && bytes[first] == 0 {
@@ -141,18 +159,20 @@ func (g *graph) tail(segment []int, segments int) int {
 	return first
 }
 
-func (p *plan) estimate(segment []int) {
-	needed := slices.Clone(p.saved)
-	held, remade := make([]int, p.segments), make([]int, p.segments)
+func (p *plan) estimate() {
+	type cost struct{ stage, held, remade int }
+	needed, costs := slices.Clone(p.saved), make([]cost, p.segments)
 	for _, op := range slices.Backward(p.forward) {
+		c := &costs[p.segment[op.ID]]
+		c.stage = stageOf(op)
 		for _, v := range op.Results {
 			switch {
 			case !needed[v.ID]:
 			case p.kept[v.ID]:
-				held[segment[op.ID]] += p.bytes(v)
+				c.held += p.bytes(v)
 			default:
 				if p.saved[v.ID] {
-					remade[segment[op.ID]] += p.bytes(v)
+					c.remade += p.bytes(v)
 				}
 				for _, arg := range op.Args {
 					needed[arg.Base().ID] = true
@@ -160,8 +180,51 @@ func (p *plan) estimate(segment []int) {
 			}
 		}
 	}
-	for i := range held {
-		p.heldBytes += held[i]
-		p.peakBytes = max(p.peakBytes, p.heldBytes+remade[i])
+	// Later segments' checkpoints are gone by the time that one is rerun, but other micro-batches' are not.
+	held := map[int]int{}
+	for _, c := range costs {
+		held[c.stage] += c.held
+		p.peakBytes[c.stage] = max(p.peakBytes[c.stage], held[c.stage]+c.remade)
 	}
+	for stage, bytes := range held {
+		p.heldBytes += bytes
+		p.peakBytes[stage] += bytes * (p.copies[stage] - 1)
+	}
+}
+
+// improve returns p, with other's segments in the stages where they need less than a share of what p's do.
+func (p *plan) improve(other *plan, share float64) *plan {
+	better := map[int]bool{}
+	for stage, bytes := range p.peakBytes {
+		if float64(other.peakBytes[stage]) < share*float64(bytes) {
+			better[stage] = true
+		}
+	}
+	if len(better) == 0 {
+		return p
+	}
+	segment, numbers := make([]int, len(p.segment)), map[int]int{}
+	for _, op := range p.forward {
+		n := p.segment[op.ID]
+		if better[stageOf(op)] {
+			n = p.segments + other.segment[op.ID]
+		}
+		if _, ok := numbers[n]; !ok {
+			numbers[n] = len(numbers)
+		}
+		segment[op.ID] = numbers[n]
+	}
+	return p.newPlan(segment, nil)
+}
+
+// savesLittle reports whether the plan needs over three quarters of what keeping everything does.
+func (p *plan) savesLittle() bool {
+	balance := 0
+	for _, bytes := range p.peakBytes {
+		balance += 4 * bytes
+	}
+	for _, op := range p.forward {
+		balance -= 3 * p.savedBy(op) * p.copies[stageOf(op)]
+	}
+	return balance > 0
 }

@@ -36,7 +36,8 @@ var Pass = pass.New(pass.Spec[Options]{
 	Name: "recompute",
 	Doc: "rerun forward ops in the backward pass, to keep fewer activations\n\n" +
 		"By default it follows `checkpoints` or the model's annotations. With neither it keeps the input of each numbered layer, " +
-		"or if that saves little, cuts by size. What enters a stage is always kept, and the last segment, next to the loss, is not rerun.",
+		"or if that saves little, cuts by size; a pipeline stage that needs less memory without checkpoints gets none. " +
+		"What enters a stage is always kept, and the last segment, next to the loss, is not rerun.",
 	Defaults: Options{Mode: auto},
 	After:    []pass.Rule{{Pass: "autodiff", Why: "it works on the backward pass"}},
 	Before: []pass.Rule{
@@ -63,10 +64,13 @@ func run(ctx context.Context, u *pass.Unit, o Options) error {
 	if err != nil {
 		return err
 	}
-	var clones, segments int
-	var before, after int
+	inFlight := 1
+	if _, pipelined := u.Later("pipeline"); pipelined {
+		inFlight = m.Batch.Accumulation
+	}
+	var clones, segments, before, after int
 	for _, f := range funcs {
-		g := newGraph(f)
+		g := newGraph(f, inFlight)
 		p, mode := g.choose(o.Mode, named)
 		if mode != o.Mode && g.savedBytes > 0 {
 			u.Remark("%v: the mode is %s", f, mode)

@@ -34,10 +34,12 @@ func (g *graph) choose(mode string, named map[string]bool) (*plan, string) {
 	case stages, layers:
 		return g.newPlan(g.cutAtNames(named, mode == layers), nil), mode
 	}
+	// A pipeline holds each checkpoint many times, so an early stage may be better off with none.
+	const worthIt = 0.9
+	p := g.newPlan(g.cutAtNames(nil, true), nil).improve(g.newPlan(g.cutAtNames(nil, false), nil), worthIt)
 	// The layers may have no numbers, or be single ops, whose inputs are all that there is.
-	p := g.newPlan(g.cutAtNames(nil, true), nil)
-	if p.peakBytes > g.savedBytes*3/4 {
-		if other := g.balance(); other.peakBytes < p.peakBytes {
+	if p.savesLittle() {
+		if other := p.improve(g.balance(), worthIt); other != p {
 			return other, balanced
 		}
 	}
@@ -86,16 +88,14 @@ func (g *graph) cutAtNames(named map[string]bool, blocks bool) []int {
 	return segment
 }
 
-// balance tries ever smaller budgets, and returns the plan with the lowest peak.
+// balance tries ever smaller budgets, and gives each stage the cuts with the lowest peak.
 func (g *graph) balance() *plan {
 	const tries = 16
 	crossing := g.crossing()
 	best := g.newPlan(g.cutAtNames(nil, false), nil)
 	for i, budget := 0, g.savedBytes; i < tries; i++ {
 		budget = budget * 3 / 4
-		if p := g.newPlan(g.cutBySize(crossing, budget), nil); p.peakBytes < best.peakBytes {
-			best = p
-		}
+		best = best.improve(g.newPlan(g.cutBySize(crossing, budget), nil), 1)
 	}
 	return best
 }
@@ -125,9 +125,9 @@ func (g *graph) crossing() []int {
 func (g *graph) cutBySize(crossing []int, budget int) []int {
 	segment, room := make([]int, g.f.OpIDs()), budget
 	for n, start := 0, 0; start < len(g.forward); n++ {
-		end, bytes, stage := -1, 0, ir.NoteStage.Of(g.forward[start].Notes)
+		end, bytes, stage := -1, 0, stageOf(g.forward[start])
 		for i := start; ; i++ {
-			if i == len(g.forward) || ir.NoteStage.Of(g.forward[i].Notes) != stage {
+			if i == len(g.forward) || stageOf(g.forward[i]) != stage {
 				end = i - 1
 				break
 			}
