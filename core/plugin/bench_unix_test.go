@@ -4,6 +4,7 @@ package plugin
 
 import (
 	"fmt"
+	"runtime"
 	"slices"
 	"syscall"
 	"testing"
@@ -21,8 +22,8 @@ import (
 	"github.com/passmgr/passmgr/passes/optimizer"
 )
 
-// BenchmarkOverhead times a pass that does nothing, in a process of its own: the
-// whole module is encoded, sent, decoded, and returned in the same way.
+// BenchmarkOverhead times a pass in a process of its own. One does nothing, and
+// one changes a single note, so that the whole module has to come back.
 func BenchmarkOverhead(b *testing.B) {
 	for _, c := range []struct {
 		name  string
@@ -32,23 +33,28 @@ func BenchmarkOverhead(b *testing.B) {
 		{"100k_ops", func(*testing.B) *ir.Module { return deepModel(100_000, 16) }},
 		{"100k_ops_1TB_of_weights", func(*testing.B) *ir.Module { return deepModel(100_000, 4096) }},
 	} {
-		b.Run(c.name, func(b *testing.B) {
-			client, u := start(b, self("serve")), &pass.Unit{Module: c.build(b), Target: target.Default()}
-			var times []time.Duration
-			before := cpuTime(b)
-			for b.Loop() {
-				began := time.Now()
-				require.NoError(b, do(b.Context(), client, u, "nothing"))
-				times = append(times, time.Since(began))
-			}
-			client.Close() // only then is its time counted
-			b.ReportMetric((cpuTime(b)-before).Seconds()*1e3/float64(len(times)), "cpu-ms")
-			require.NoError(b, u.Module.Verify())
-			slices.Sort(times)
-			b.ReportMetric(float64(u.Module.NumOps()), "ops")
-			b.ReportMetric(times[len(times)/2].Seconds()*1e3, "median-ms")
-		})
+		for _, what := range []string{"nothing", "mark"} {
+			b.Run(c.name+"/"+what, func(b *testing.B) { timePass(b, c.build(b), what) })
+		}
 	}
+}
+
+func timePass(b *testing.B, m *ir.Module, what string) {
+	client, u := start(b, self("serve")), &pass.Unit{Module: m, Target: target.Default()}
+	runtime.GC()
+	var times []time.Duration
+	before := cpuTime(b)
+	for b.Loop() {
+		began := time.Now()
+		require.NoError(b, do(b.Context(), client, u, what))
+		times = append(times, time.Since(began))
+	}
+	client.Close() // only then is its time counted
+	b.ReportMetric((cpuTime(b)-before).Seconds()*1e3/float64(len(times)), "cpu-ms")
+	require.NoError(b, u.Module.Verify())
+	slices.Sort(times)
+	b.ReportMetric(times[len(times)/2].Seconds()*1e3, "median-ms")
+	b.ReportMetric(float64(u.Module.NumOps()), "ops")
 }
 
 // cpuTime covers all threads of this process and of its children that have ended. A busy machine changes it little.

@@ -76,6 +76,10 @@ var probe = pass.New(pass.Spec[probeOptions]{
 			}
 			u.Module.AddVar("doubled", ir.Constant, u.Module.Vars[0].Type).Init = doubled.Data()
 			return err
+		case "mark":
+			const marks ir.Key[int] = "probe.marks"
+			last := f.Ops[len(f.Ops)-1]
+			marks.Set(&last.Notes, marks.Of(last.Notes)+1)
 		case "refuse":
 			return diag.Option("rate", "too fast").About(f).Hint("slow down")
 		case "print":

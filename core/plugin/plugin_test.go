@@ -67,7 +67,7 @@ func TestWeightsAreReadableButNeverCopiedBack(t *testing.T) {
 	u.Module.AddVar("huge", ir.Weight, ir.TypeOf(tensor.F32, 1<<30)).Init = absent
 
 	require.NoError(t, do(t.Context(), client, u, "double"))
-	require.NoError(t, do(t.Context(), client, u, "nothing"))
+	require.NoError(t, do(t.Context(), client, u, "mark"))
 	require.NoError(t, u.Module.Verify())
 	assert.Same(t, &weight.Bytes[0], &u.Module.Var("w").Init.Bytes[0])
 	assert.Equal(t, absent, u.Module.Var("huge").Init)
@@ -80,6 +80,18 @@ func TestWeightsAreReadableButNeverCopiedBack(t *testing.T) {
 	assert.EqualValues(t, 2*len(weight.Bytes), lent.Size(), "each is written once")
 }
 
+func TestAModuleComesBackOnlyIfItChanged(t *testing.T) {
+	client, u := start(t, self("serve")), smallUnit(t)
+	sent := u.Module
+	require.NoError(t, do(t.Context(), client, u, "report"))
+	assert.Same(t, sent, u.Module)
+	assert.NotEmpty(t, u.Remarks)
+	for _, want := range []string{"probe.marks=1", "probe.marks=2"} { // the second is of the same length
+		require.NoError(t, do(t.Context(), client, u, "mark"))
+		assert.Contains(t, printed(t, u.Module), want)
+	}
+}
+
 func TestCallsMayOverlap(t *testing.T) {
 	client := start(t, self("serve"))
 	var group sync.WaitGroup
@@ -87,7 +99,7 @@ func TestCallsMayOverlap(t *testing.T) {
 		u := smallUnit(t)
 		u.Module.Batch.Steps = i
 		group.Go(func() {
-			assert.NoError(t, do(t.Context(), client, u, "nothing"))
+			assert.NoError(t, do(t.Context(), client, u, "mark"))
 			assert.Equal(t, i, u.Module.Batch.Steps)
 		})
 	}

@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -50,7 +51,12 @@ func (s Set) Serve() {
 	}
 }
 
+// ballastBytes is never touched, so it takes no memory, but it lets the heap reach
+// that size uncollected. From Go's 4 MB, decoding one large module takes several collections.
+const ballastBytes = 64 << 20
+
 func (s Set) serveHost() {
+	defer runtime.KeepAlive(make([]byte, ballastBytes))
 	stdout, stderr := os.Stdout, os.Stderr
 	server := newServer(s, logTo(stderr, true))
 	restore := sync.OnceFunc(func() {

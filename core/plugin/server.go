@@ -101,7 +101,6 @@ func (s *server) runPass(ctx context.Context, request *pb.PassRequest, reply *pb
 	if err != nil {
 		return err
 	}
-	request.Module = nil // so that its memory can go while the pass runs
 	u := &pass.Unit{Module: in.module, Target: in.target, Index: int(request.Index), Log: in.log}
 	for _, step := range request.Steps {
 		options, err := wire.DecodeTable(step.OptionsJson)
@@ -120,7 +119,10 @@ func (s *server) runPass(ctx context.Context, request *pb.PassRequest, reply *pb
 	if reply.StatsJson, err = wire.EncodeValue(u.Stats); err != nil {
 		return fmt.Errorf("a statistic cannot go in the report: %w", err)
 	}
-	reply.Module, err = wire.EncodeModule(u.Module, loans)
+	module, err := wire.EncodeModule(u.Module, loans)
+	if !wire.Same(module, request.Module) { // or else the host keeps its own, and has nothing to decode
+		reply.Module = module
+	}
 	return err
 }
 

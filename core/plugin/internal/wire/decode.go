@@ -1,12 +1,15 @@
 package wire
 
 import (
+	"slices"
+
 	"github.com/passmgr/passmgr/core/ir"
 	"github.com/passmgr/passmgr/core/plugin/internal/pb"
 	"github.com/passmgr/passmgr/core/tensor"
 )
 
 // DecodeModule is the inverse of [EncodeModule]. Each op's id is its position.
+// The module shares no memory with the message, so that [Same] sees any change to it.
 func DecodeModule(in *pb.Module, loans Loans) (*ir.Module, error) {
 	d := &decoder{m: &ir.Module{}, loans: loans, kinds: map[uint32]ir.Kind{}}
 	if err := try(func() { d.tables(in); d.module(in) }); err != nil {
@@ -125,7 +128,7 @@ func (d *decoder) attrSet(in *pb.Attrs) (attrs ir.Attrs) {
 
 func (d *decoder) tensorData(in *pb.Data) *tensor.Data {
 	t := d.someType(in.Type)
-	data := &tensor.Data{DType: t.DType, Shape: t.Shape, File: d.strings.at(in.File), Offset: in.Offset, Bytes: in.Values}
+	data := &tensor.Data{DType: t.DType, Shape: t.Shape, File: d.strings.at(in.File), Offset: in.Offset, Bytes: slices.Clone(in.Values)}
 	if !in.Borrowed {
 		return data
 	}

@@ -11,12 +11,13 @@ import (
 
 // EncodeModule returns m as a message. loans may be nil, and then tensors in memory go as values.
 func EncodeModule(m *ir.Module, loans Loans) (*pb.Module, error) {
-	e := &encoder{out: &pb.Module{Nodes: &pb.Nodes{}}, loans: loans, symbols: map[ir.Symbol]uint32{}}
-	e.strings = newTable(e.text)
-	e.types = newTable(e.addType)
-	e.attrs = newTable(e.addAttrs)
-	e.nodes = newTable(e.addNode)
-	e.data = newTable(e.addData)
+	symbols := len(m.Vars) + len(m.Streams) + len(m.Funcs)
+	e := &encoder{out: &pb.Module{Nodes: &pb.Nodes{}}, loans: loans, symbols: make(map[ir.Symbol]uint32, symbols)}
+	e.strings = newTable(e.text, 0)
+	e.types = newTable(e.addType, 0)
+	e.attrs = newTable(e.addAttrs, 0)
+	e.nodes = newTable(e.addNode, len(m.Vars)) // a guess, which is rarely too high
+	e.data = newTable(e.addData, len(m.Vars))
 	if err := guard.Call(func() error { return try(func() { e.module(m) }) }); err != nil {
 		return nil, cmp.Or(m.Verify(), err) // which says it in the user's names
 	}
@@ -34,6 +35,9 @@ type encoder struct {
 	data    table[*tensor.Data]
 	symbols map[ir.Symbol]uint32
 	kinds   [256]uint32
+
+	layer      string // of the latest node
+	layerIndex uint32
 }
 
 // table numbers distinct keys. The zero key is 0.
@@ -42,7 +46,9 @@ type table[K comparable] struct {
 	add     func(K) uint32
 }
 
-func newTable[K comparable](add func(K) uint32) table[K] { return table[K]{map[K]uint32{}, add} }
+func newTable[K comparable](add func(K) uint32, size int) table[K] {
+	return table[K]{make(map[K]uint32, size), add}
+}
 
 func (t table[K]) index(key K) uint32 {
 	if key == *new(K) {
@@ -89,7 +95,10 @@ func (e *encoder) addType(t *ir.Type) uint32 { return push(&e.out.Types, encodeT
 
 func (e *encoder) addNode(n *ir.Node) uint32 {
 	push(&e.out.Nodes.Operators, e.strings.index(n.Type))
-	push(&e.out.Nodes.Layers, e.strings.index(n.Layer))
+	if n.Layer != e.layer { // a layer's nodes stand together, so looking further back would rarely pay
+		e.layer, e.layerIndex = n.Layer, e.text(n.Layer)
+	}
+	push(&e.out.Nodes.Layers, e.layerIndex)
 	return push(&e.out.Nodes.Names, e.text(n.Name))
 }
 

@@ -4,6 +4,7 @@ import (
 	"math"
 	"math/rand/v2"
 	"reflect"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -159,6 +160,34 @@ func TestCorruptModulesAreRefusedWithoutPanic(t *testing.T) {
 	}
 	assert.Greater(t, refused, tries/3)
 	assert.Less(t, refused, tries, "a changed name is still valid")
+}
+
+func TestSameAgreesWithComparingBytes(t *testing.T) {
+	good, equal, different := marshal(t, everything()), 0, 0
+	want, err := EncodeModule(everything(), nil)
+	require.NoError(t, err)
+	for i := range good {
+		for _, flip := range []byte{0, 1, 0x80} {
+			blob := slices.Clone(good)
+			blob[i] ^= flip
+			var got pb.Module
+			if (proto.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(blob, &got) != nil {
+				continue
+			}
+			blob, _ = proto.Marshal(&got)
+			if require.Equal(t, slices.Equal(blob, good), Same(want, &got), "byte %d", i); Same(want, &got) {
+				equal++
+			} else {
+				different++
+			}
+		}
+	}
+	assert.GreaterOrEqual(t, min(equal, different), len(good)/2)
+
+	zero := func(x float64) *pb.Module {
+		return &pb.Module{Attrs: []*pb.Attrs{{Entries: []*pb.Attr{{Value: &pb.Attr_Real{Real: x}}}}}}
+	}
+	assert.False(t, Same(zero(0), zero(math.Copysign(0, -1))))
 }
 
 func FuzzDecodeModule(f *testing.F) {
