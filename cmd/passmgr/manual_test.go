@@ -37,6 +37,7 @@ func TestOptionsPageIsCurrent(t *testing.T) {
 // configs and links. These comments in a page direct it:
 //
 //	<!-- test: empty folder -->   start without the checkout's plugins.hcl, examples and testdata
+//	<!-- test: slow -->           run the go commands too, but nothing at all without the build tag slow
 //	<!-- test: file NAME -->      save the block below as NAME
 //	<!-- test: skip REASON -->    leave out the block below
 //
@@ -52,12 +53,18 @@ func TestManual(t *testing.T) {
 			require.NoError(t, err)
 			page := strings.ReplaceAll(string(content), "\r\n", "\n")
 			checkLinks(t, path, page)
-			if script := scriptOf(t, page); script != "" {
+			builds := strings.Contains(page, "<!-- test: slow -->")
+			if script := scriptOf(t, page, builds); builds && !slow {
+				t.Skip("its commands build plugins; use -tags slow")
+			} else if script != "" {
 				runScript(t, script, !strings.Contains(page, "<!-- test: empty folder -->"))
 			}
 		})
 	}
 }
+
+// slow is set by the build tag of that name.
+var slow bool
 
 var (
 	fencedBlock = regexp.MustCompile("(?ms)(?:^<!-- test: (file|skip) ([^\n]*) -->\n+)?^```(\\w*)\n(.*?)^```$")
@@ -76,7 +83,7 @@ func checkLinks(t *testing.T, path, page string) {
 }
 
 // scriptOf checks a page's configs, and returns a shell script that does what the page shows.
-func scriptOf(t *testing.T, page string) string {
+func scriptOf(t *testing.T, page string, builds bool) string {
 	var files, script strings.Builder
 	for _, block := range fencedBlock.FindAllStringSubmatch(page, -1) {
 		switch directive, name, language, text := block[1], block[2], block[3], block[4]; {
@@ -87,7 +94,7 @@ func scriptOf(t *testing.T, page string) string {
 			checkConfig(t, text)
 		case language == "sh":
 			for _, line := range commandLine.FindAllString(text, -1) {
-				if leftToCI.MatchString(line) {
+				if !builds && leftToCI.MatchString(line) {
 					continue
 				}
 				status := "0"
