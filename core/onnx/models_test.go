@@ -2,6 +2,7 @@ package onnx_test
 
 import (
 	"encoding/json"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -161,5 +162,23 @@ func BenchmarkImportBertLarge(b *testing.B) {
 	b.ReportAllocs()
 	for b.Loop() {
 		importLarge(b, "bert_large", 8)
+	}
+}
+
+// The time for a node should not grow with the model.
+func BenchmarkImportChain(b *testing.B) {
+	for _, length := range []int{100_000, 1_000_000} {
+		b.Run(fmt.Sprint(length), func(b *testing.B) {
+			nodes := []fields{input("v0", tensor.F32, 8, 64), ports(fmt.Sprint("-> v", length))}
+			for i := range length {
+				nodes = append(nodes, node(fmt.Sprintf("v%d = Add v%d v%d", i+1, i, max(i-3, 0))))
+			}
+			content := model(18, nodes...)
+			b.ReportAllocs()
+			for b.Loop() {
+				_, err := tryImport(b, content, onnx.Options{})
+				require.NoError(b, err)
+			}
+		})
 	}
 }

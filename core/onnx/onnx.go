@@ -15,6 +15,8 @@ import (
 	"github.com/passmgr/passmgr/core/tensor"
 )
 
+//go:generate go test -run TestManualIsCurrent -update
+
 // Model is a parsed ONNX file. It can be imported many times, concurrently too.
 type Model struct {
 	Inputs  []Port // in the graph's order, without those that have an initializer

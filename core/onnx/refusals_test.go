@@ -62,6 +62,9 @@ func TestRefusalsSayWhereAndWhy(t *testing.T) {
 		"kernel too large": {
 			model(18, input("x", tensor.F32, 1, 1, 3), ports("-> y"), node("y = MaxPool x", with{"kernel_shape": []int{4}, "ceil_mode": 1})),
 			[]string{"does not fit"}},
+		"state of the wrong rank": {
+			model(27, input("x", tensor.F32, 1, 1, 1), input("past", tensor.F32, 2), ports("-> y"), node("y = CausalConvWithState x x _ past")),
+			[]string{"past state is f32[2]"}},
 		"control characters": {oneToOne(node("y = \x1b[2J x")), []string{`"\x1b[2J"`}},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -26,9 +26,9 @@ const (
 	tensorLocation = 14
 )
 
-// maxSparseElements bounds the dense form of a sparse tensor, which is
+// MaxSparseElements bounds the dense form of a sparse tensor, which is
 // allocated on the word of its dimensions.
-const maxSparseElements = 1 << 24
+const MaxSparseElements = 1 << 24
 
 // Tensor is a TensorProto, or a SparseTensorProto. Its values are not decoded
 // until they are asked for.
@@ -216,8 +216,8 @@ func (t *Tensor) decodeValues(data *tensor.Data) (*tensor.Data, error) {
 
 func (t *Tensor) densify(src *Source, dtype tensor.DType) (*tensor.Data, error) {
 	count := tensor.Count(t.Shape)
-	if count > maxSparseElements {
-		return nil, fmt.Errorf("a sparse tensor has %d elements, and the limit is %d", count, maxSparseElements)
+	if count > MaxSparseElements {
+		return nil, fmt.Errorf("a sparse tensor has %d elements, and the limit is %d", count, MaxSparseElements)
 	}
 	values, valuesErr := t.sparse[0].Load(src)
 	indices, indicesErr := t.sparse[1].Load(src)

@@ -68,7 +68,7 @@ func arange(n *node) value {
 		distance = float64(limit.Int(0) - start.Int(0))
 	}
 	count := max(math.Ceil(distance/delta.Float(0)), 0)
-	require(count <= maxTableElements, "it has %g values, and the limit is %d", count, maxTableElements)
+	require(count <= MaxTableElements, "it has %g values, and the limit is %d", count, MaxTableElements)
 	if start.DType.IsFloat() {
 		return n.table(start.DType, []int{int(count)}, func(i int) float64 { return start.Float(0) + float64(i)*delta.Float(0) })
 	}

@@ -14,9 +14,9 @@ import (
 const (
 	maxFoldedElements = 1 << 22
 	maxShapeElements  = 1 << 8  // an op so small is folded whatever has been spent, as shapes may need it
-	maxTableElements  = 1 << 24 // of indices or weights that a lowering works out
-	maxConstantBytes  = 1 << 29 // all constants together
-	maxShapeInput     = 1 << 12 // elements of an input that decides a shape
+	MaxTableElements  = 1 << 24 // of indices or weights that a lowering works out
+	MaxConstantBytes  = 1 << 29 // all constants together
+	MaxShapeInput     = 1 << 12 // elements of an input that decides a shape
 )
 
 // constant returns t as an expression. Axes along which t repeats are stored
@@ -80,7 +80,7 @@ func (g *graph) full(dtype tensor.DType, shape []int, v float64) *expr {
 func (g *graph) allocate(dtype tensor.DType, shape []int) *tensor.Tensor {
 	checkShape(shape)
 	count := tensor.Count(shape)
-	require(count <= maxTableElements, "it needs a constant of %d elements, and the limit is %d", count, maxTableElements)
+	require(count <= MaxTableElements, "it needs a constant of %d elements, and the limit is %d", count, MaxTableElements)
 	g.spend(count * dtype.Size())
 	return tensor.New(dtype, shape...)
 }
@@ -155,7 +155,7 @@ func (g *graph) affords(x *expr) bool {
 		elements += a.count()
 	}
 	switch {
-	case elements > maxFoldedElements || elements > maxShapeElements && g.constantBytes > maxConstantBytes/2: // the other half is for tables
+	case elements > maxFoldedElements || elements > maxShapeElements && g.constantBytes > MaxConstantBytes/2: // the other half is for tables
 		return false
 	case x.is(ir.MatMul):
 		return x.count()*max(x.args[0].dim(-1), x.args[0].dim(-2)) <= 16*maxFoldedElements
@@ -181,7 +181,7 @@ func (g *graph) static(x *expr) *tensor.Tensor {
 	case x.isConstant() && x.hasShape(x.values.Shape):
 		return x.values
 	case x.isConstant():
-		require(x.count() <= maxTableElements, "it needs a constant of %d elements, and the limit is %d", x.count(), maxTableElements)
+		require(x.count() <= MaxTableElements, "it needs a constant of %d elements, and the limit is %d", x.count(), MaxTableElements)
 		g.spend(x.draft.Type.Size())
 		small := g.constant(x.values)
 		return must(eval.Op(g.b.Broadcast(small.draft, x.shape...).Def, x.values))
@@ -223,7 +223,7 @@ func (g *graph) evaluate(goal *expr) {
 
 func (g *graph) inputValue(x *expr) *tensor.Tensor {
 	name := x.input.Name
-	require(x.count() <= maxShapeInput, "a shape depends on the data in input %q %v, but all shapes must be known at compile time", name, x)
+	require(x.count() <= MaxShapeInput, "a shape depends on the data in input %q %v, but all shapes must be known at compile time", name, x)
 	if g.Value == nil {
 		panic(diag.Input("a shape depends on the value of input %q, and there is no data to read it from", name).
 			Hint("add a data block, or make the input an initializer"))

@@ -34,7 +34,7 @@ func (g *graph) step() {
 // spend counts bytes that the import is about to allocate against the limit.
 func (g *graph) spend(bytes int) {
 	g.constantBytes += bytes
-	require(g.constantBytes <= maxConstantBytes, "the model's constants take more than %d bytes, which is the limit", maxConstantBytes)
+	require(g.constantBytes <= MaxConstantBytes, "the model's constants take more than %d bytes, which is the limit", MaxConstantBytes)
 }
 
 // unroll counts steps that each make about as many ops. If they would pass a

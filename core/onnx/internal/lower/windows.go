@@ -161,9 +161,10 @@ func convTranspose(n *node) value {
 
 func causalConv(n *node) value {
 	x, weights := n.ranked(0, 3, 3), n.ranked(1, 3, 3)
-	past := n.opt(3)
-	if past == nil {
-		past = n.full(x.dtype, with(x.shape, 2, weights.shape[2]-1), 0)
+	past := n.full(x.dtype, with(x.shape, 2, weights.shape[2]-1), 0)
+	if n.given(3) {
+		require(n.in(3).hasShape(past.shape), "the past state is %v, but must have the shape %v", n.in(3), past.shape)
+		past = n.in(3)
 	}
 	whole := concat(2, past, x)
 	n.set(1, whole.slice(2, x.shape[2], whole.shape[2]))
