@@ -106,6 +106,7 @@ func TestAConfigIsCheckedBeforeAnythingRuns(t *testing.T) {
 	m := newManager(
 		spec{Name: "base", Once: "twice is too often"}, spec{Name: "needy", Requires: rule("base")},
 		spec{Name: "late", After: rule("base")}, spec{Name: "early", Before: rule("programs")}, spec{Name: "loops", NeedsLoops: true},
+		spec{Name: "last", After: rule("early")},
 	)
 	for _, c := range []struct {
 		want   string
@@ -114,6 +115,7 @@ func TestAConfigIsCheckedBeforeAnythingRuns(t *testing.T) {
 		{`plugins.hcl:1:1: pass "needy": it needs pass "base" before it: reasons`, []string{"needy"}},
 		{`plugins.hcl:1:1: pass "needy": it must come after pass "base": reasons`, []string{"needy", "base"}},
 		{`move pass "base" above pass "late"`, []string{"late", "base"}},
+		{`move pass "early" above pass "last"`, []string{"early", "last", "early"}},
 		{`plugins.hcl:2:1: pass "base": it can run only once: twice is too often`, []string{"base", "base"}},
 		{`move pass "early" above pass "programs"`, []string{"programs", "early"}},
 		{`move pass "early" above pass "loops"`, []string{"loops", "early"}},

@@ -129,13 +129,17 @@ func checkOrder(steps []step, whole bool) error {
 		if again := indexOf(later, s.Name); again >= 0 && s.pass.Once != "" {
 			return later[again].Locate(diag.Input("it can run only once: %s", s.pass.Once).Hint("remove one of the two"))
 		}
-		for _, rule := range slices.Concat(s.pass.Requires, s.pass.After) {
-			if j := indexOf(later, rule.Pass); j >= 0 && indexOf(earlier, rule.Pass) < 0 {
+		for _, rule := range s.pass.After {
+			if j := indexOf(later, rule.Pass); j >= 0 {
 				return misordered(steps, i, i+1+j, rule.Why)
 			}
 		}
 		for _, rule := range s.pass.Requires {
-			if whole && indexOf(earlier, rule.Pass) < 0 {
+			switch j := indexOf(later, rule.Pass); {
+			case indexOf(earlier, rule.Pass) >= 0:
+			case j >= 0:
+				return misordered(steps, i, i+1+j, rule.Why)
+			case whole:
 				return s.Locate(diag.Input("it needs pass %q before it: %s", rule.Pass, rule.Why).Hint("add `pass %q {}` above it", rule.Pass))
 			}
 		}
