@@ -37,7 +37,7 @@ func (d dice) training() []string {
 }
 
 // transforms returns passes that must not change it, in a legal order.
-func (d dice) transforms(training, ioTiles bool) (blocks []string) {
+func (d dice) transforms(weights int, training, ioTiles bool) (blocks []string) {
 	maybe := func(share float64, block string) bool {
 		if d.Float64() >= share {
 			return false
@@ -49,13 +49,19 @@ func (d dice) transforms(training, ioTiles bool) (blocks []string) {
 	if ioTiles {
 		schedules, overlaps = append(schedules, "overlap_on_io", "overlap_on_compute"), append(overlaps, "inner_loop", "loops")
 	}
-	partitioned := maybe(0.65, block("partition"))
+	partitioned := maybe(0.6, block("partition"))
 	if training {
 		maybe(0.5, block("recompute", d.oneOf("mode", "auto", "layers", "stages", "balanced", "norms")))
 	}
+	phases := 0
+	if !partitioned {
+		phases = pick(d, 0, 2, max(2, weights/4)) // no layer has more than four
+	}
+	maybe(0.6, d.offload(phases, ioTiles))
 	maybe(0.65, block("batchserial", fmt.Sprint("factor = ", pick(d, 2, 2, 4)),
 		d.oneOf("method", "unroll_static", "unroll_dynamic", "loop"), d.oneOf("schedule", schedules...),
 		d.flag("concat_ipus"), d.flag("concat_phases"), d.flag("concat_stages")))
+	maybe(0.2, block("offload", "code = true"))
 	if partitioned {
 		maybe(0.75, block("pipeline", d.oneOf("stash", "auto", "auto", "remote"),
 			d.oneOf("update", "scheduler", "serial", "overlap_cycle_optimized", "overlap_memory_optimized")))
@@ -63,6 +69,19 @@ func (d dice) transforms(training, ioTiles bool) (blocks []string) {
 	maybe(0.4, block("outline", fmt.Sprint("min_ops = ", pick(d, 1, 2, 8))))
 	maybe(0.65, block("exchange", d.oneOf("merge", "neighbours", "moving"), d.oneOf("overlap", overlaps...)))
 	return blocks
+}
+
+func (d dice) offload(phases int, ioTiles bool) string {
+	classes := func(option string) string {
+		all := []string{`"weights"`, `"optimizer_state"`, `"accumulators"`, `"activations"`}
+		return fmt.Sprintf("%s = [%s]", option, strings.Join(slices.DeleteFunc(all, func(string) bool { return d.IntN(3) == 0 }), ", "))
+	}
+	options := []string{classes("tensors"), classes("preload"), fmt.Sprint("phases = ", phases),
+		d.flag("shard"), "min_shard_elements = 2", d.oneOf("order", "interleaving", "batch", "batch_clustered_io")}
+	if ioTiles {
+		options = append(options, classes("io_tiles"))
+	}
+	return block("offload", options...)
 }
 
 // legalOrder returns a config in which the blocks have changed places as far as their rules allow.
@@ -88,5 +107,6 @@ func refused(blocks []string) bool {
 		return at(first) >= 0 && at(first) < at(second)
 	}
 	const loop = `method = "loop"`
-	return (precedes(loop, `"partition"`) || precedes(loop, `"recompute"`)) && !precedes(loop, `"autodiff"`)
+	const code = "code = true"
+	return precedes(code, `"batchserial"`) || (precedes(loop, `"partition"`) || precedes(loop, `"recompute"`)) && !precedes(loop, `"autodiff"`)
 }

@@ -26,6 +26,7 @@ import (
 	"github.com/passmgr/passmgr/passes/autodiff"
 	"github.com/passmgr/passmgr/passes/batchserial"
 	"github.com/passmgr/passmgr/passes/exchange"
+	"github.com/passmgr/passmgr/passes/offload"
 	"github.com/passmgr/passmgr/passes/optimizer"
 	"github.com/passmgr/passmgr/passes/outline"
 	"github.com/passmgr/passmgr/passes/partition"
@@ -39,7 +40,7 @@ var seeds = flag.Int("seeds", 150, "random models that each property test tries"
 
 var driver = manager.Manager{Registry: manager.Registry{
 	Passes: []*pass.Pass{
-		autodiff.Pass, optimizer.Pass, partition.Pass, recompute.Pass, batchserial.Pass,
+		autodiff.Pass, optimizer.Pass, partition.Pass, recompute.Pass, offload.Pass, batchserial.Pass,
 		pipeline.Pass, outline.Pass, exchange.Pass, programs.Pass, schedule.Pass,
 	},
 	Backends: []*backend.Backend{model.Backend},
@@ -70,7 +71,7 @@ func check(t *testing.T, seed uint64, training bool) {
 	}
 	header := fmt.Sprintf("model { path = \"random.ir\" }\ntarget {\n ipus = %d\n replicas = %d\n io_tiles = %d\n}\nrun { batches_per_step = %d }\n",
 		1+d.IntN(4), replicas, ioTiles, steps)
-	all := d.legalOrder(t, header, slices.Concat(meaning, d.transforms(training, ioTiles > 0)))
+	all := d.legalOrder(t, header, slices.Concat(meaning, d.transforms(len(graph.Vars), training, ioTiles > 0)))
 	t.Log(all)
 
 	reference, err := driver.Transform(t.Context(), parse(t, header+strings.Join(meaning, "\n")), &manager.Model{Module: graph.Clone()}, 0)
