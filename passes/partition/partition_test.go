@@ -119,6 +119,21 @@ func TestTiedWeightsShareAnIPU(t *testing.T) {
 	assert.Empty(t, u.Remarks)
 }
 
+func TestASharedScalarIsCopiedOnce(t *testing.T) {
+	m := chain(64, equalLayers(8, 64)...)
+	weights := slices.Clone(m.Vars)
+	b := ir.NewBuilder(m, m.AddFunc("update", ir.RoleUpdate))
+	rate := b.Read(m.AddVar("rate", ir.Setting, ir.TypeOf(tensor.F32)))
+	for _, v := range weights {
+		w := b.Read(v)
+		b.Write(v, b.Mul(w, b.Mul(b.Sum(w, 0, 1), rate)))
+	}
+	_, err := split(t, m, ipus(2), nil)
+	require.NoError(t, err)
+	copies := slices.DeleteFunc(m.Fragment(ir.RoleUpdate).Ops, func(op *ir.Op) bool { return op.Kind != ir.Copy })
+	assert.Len(t, copies, 1)
+}
+
 func TestSpareIPUsAreReported(t *testing.T) {
 	u, err := split(t, chain(4, equalLayers(2, 8)...), ipus(4), nil)
 	requireSplit(t, u, err, []string{"net.layer.1"}, 0, 1)

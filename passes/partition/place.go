@@ -1,6 +1,7 @@
 package partition
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -116,13 +117,15 @@ func (p *placer) binByStage(f *ir.Func) {
 }
 
 // placeWithVariables places a function that has no stages, such as the update.
-// An op goes where its variable is, or else to its largest argument.
+// An op goes where its variable is, or else to its largest argument. Of two
+// alike, the one with more users is copied, since one copy serves them all.
 func (p *placer) placeWithVariables(f *ir.Func) {
 	if p.placed[f] {
 		return
 	}
 	p.placed[f] = true
 	floating, ipus := make([]bool, f.OpIDs()), make([]int, f.OpIDs())
+	users := f.Users()
 	var ops []*ir.Op
 	for _, op := range f.Ops {
 		if floating[op.ID] = floats(op, floating); floating[op.ID] {
@@ -133,10 +136,10 @@ func (p *placer) placeWithVariables(f *ir.Func) {
 			p.placeWithVariables(op.Callee())
 			continue
 		}
-		largest := nowhere
+		var stays *ir.Value
 		for _, v := range op.Args {
-			if !floating[v.Def.ID] && v.Type.Size() >= largest {
-				largest, ipus[op.ID] = v.Type.Size(), ipus[v.Def.ID]
+			if !floating[v.Def.ID] && (stays == nil || cmp.Or(v.Type.Size()-stays.Type.Size(), len(users.Of(stays))-len(users.Of(v))) >= 0) {
+				stays, ipus[op.ID] = v, ipus[v.Def.ID]
 			}
 		}
 		member := p.anchor(op)
