@@ -31,7 +31,7 @@ func (p *plan) followSum(op *ir.Op) {
 	}
 	takes, terms := make([]cut, len(op.Args)), 0
 	for i, v := range op.Args {
-		if isTerm(v) && !p.moves(v.Def, op, true, true) {
+		if isTerm(v) && !moves(v.Def, op, ir.NoteStage, ir.NotePhase) {
 			takes[i].form = partial
 			terms++
 		} else if !p.static[v.ID] {

@@ -10,13 +10,12 @@ import (
 // A slice of those needs nothing from any later slice.
 type section struct{ whole, sliced []*ir.Op }
 
-// moves reports whether two ops are in different stages or phases, of those that count.
-func (p *plan) moves(from, to *ir.Op, stages, phases bool) bool {
-	differs := func(note ir.Key[int]) bool {
+// moves reports whether two ops differ in any of the notes that both have.
+func moves(from, to *ir.Op, notes ...ir.Key[int]) bool {
+	return from.Notes != to.Notes && slices.ContainsFunc(notes, func(note ir.Key[int]) bool {
 		a, ok := note.Get(from.Notes)
 		return ok && a != note.Or(to.Notes, a)
-	}
-	return from.Notes != to.Notes && (stages && differs(ir.NoteStage) || phases && differs(ir.NotePhase))
+	})
 }
 
 // direct reports whether a slice of op can use what the same slice made of its i-th argument.
@@ -27,7 +26,7 @@ func (p *plan) direct(op *ir.Op, i int) bool {
 	}
 	made, takes := p.made[v.ID], p.takes[op.ID][i]
 	if made.form == along {
-		return made == takes && !p.moves(v.Def, op, p.ConcatStages, p.ConcatPhases)
+		return made == takes && !moves(v.Def, op, p.joinOn...)
 	}
 	return made.form == same && takes.form == whole || made.form == partial && takes.form == partial
 }

@@ -11,8 +11,9 @@ import (
 // A slicer holds what the functions of a module have to agree on.
 type slicer struct {
 	Options
-	m     *ir.Module
-	batch int
+	m      *ir.Module
+	batch  int
+	joinOn []ir.Key[int] // slices are joined where one of these notes changes
 
 	cuttable map[ir.Symbol]bool // streams and remote buffers that may still be cut
 	cuts     map[ir.Symbol]cut  // those that are
@@ -26,6 +27,15 @@ func newSlicer(u *pass.Unit, o Options, funcs []*ir.Func) *slicer {
 		cuttable: map[ir.Symbol]bool{}, cuts: map[ir.Symbol]cut{}, written: map[ir.Symbol]bool{}, named: map[string]bool{},
 	}
 	s.batch, _ = batchSize(s.m)
+	if o.ConcatStages {
+		s.joinOn = append(s.joinOn, ir.NoteStage)
+	}
+	if o.ConcatPhases {
+		s.joinOn = append(s.joinOn, ir.NotePhase)
+	}
+	if _, placesLater := u.Later("partition"); placesLater && o.ConcatIPUs { // there are no copies to go by yet
+		s.joinOn = append(s.joinOn, ir.NoteWantIPU)
+	}
 	autodiff, trainsLater := u.Later("autodiff")
 	for _, option := range []string{"prediction", "output"} {
 		if name, _ := autodiff.Options[option].(string); name != "" {

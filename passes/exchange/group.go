@@ -277,7 +277,7 @@ func (x *grouper) unwanted(g *group, op *ir.Op) reason {
 	}
 	for _, symbol := range slices.Concat(g.ops[0].Refs, op.Refs) {
 		if len(x.Only) > 0 && !matches(x.Only, nameOf(symbol)) {
-			return because("the option only leaves out %v", symbol)
+			return because(`the option "only" leaves out %v`, symbol)
 		}
 	}
 	return reason{}
