@@ -79,7 +79,7 @@ func (f *optFlags) run(cmd *cobra.Command, file string) error {
 	if f.output == "" || f.output == "-" {
 		return write(cmd.OutOrStdout())
 	}
-	return atomicfile.Write(f.output, write)
+	return atomicfile.Output(f.output, write)
 }
 
 // makeConfig lays the flags that were given over the config, if there is one.
@@ -88,6 +88,8 @@ func (f *optFlags) makeConfig(cmd *cobra.Command, file string) (c *config.Config
 		if c, err = f.readConfig(f.config); err != nil {
 			return nil, err
 		}
+	} else if len(f.vars) > 0 {
+		return nil, varsWithoutConfig()
 	}
 	c.Model.Path = file
 	if c.Model.Dims == nil {

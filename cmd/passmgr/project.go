@@ -92,6 +92,9 @@ func (f *projectFlags) load(cmd *cobra.Command, args []string) (*project, error)
 		}
 		return f.open(cmd, c)
 	}
+	if len(f.vars) > 0 {
+		return nil, varsWithoutConfig()
+	}
 	c, guesses, err := configFor(path)
 	if err != nil {
 		return nil, err
@@ -101,6 +104,10 @@ func (f *projectFlags) load(cmd *cobra.Command, args []string) (*project, error)
 		p.manager.Log.Warn(fmt.Sprintf("with no config, using synthetic data%s; `passmgr init %s` writes one to edit", guesses, path))
 	}
 	return p, err
+}
+
+func varsWithoutConfig() error {
+	return diag.Input("--var sets a variable of a config, and there is only a model").Hint("write a config with `passmgr init MODEL`")
 }
 
 func (f *projectFlags) readConfig(path string) (*config.Config, error) {

@@ -3,6 +3,7 @@ package atomicfile
 
 import (
 	"bufio"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -33,6 +34,25 @@ func Write(path string, write func(io.Writer) error) error {
 	return b.Commit()
 }
 
+// Output is [Write] for a path that the user named, as they would after a
+// shell's >. It follows links, and writes straight into a device or a pipe.
+func Output(path string, write func(io.Writer) error) error {
+	if info, err := os.Stat(path); err != nil || info.Mode().IsRegular() {
+		if target, err := filepath.EvalSymlinks(path); err == nil {
+			path = target
+		}
+		return Write(path, write)
+	}
+	file, err := os.OpenFile(path, os.O_WRONLY, 0)
+	if err != nil {
+		return failed(path, err)
+	}
+	if err := cmp.Or(write(file), file.Close()); err != nil {
+		return failed(path, err)
+	}
+	return nil
+}
+
 // Bytes returns a function that writes content.
 func Bytes(content []byte) func(io.Writer) error {
 	return func(w io.Writer) error {
@@ -43,6 +63,9 @@ func Bytes(content []byte) func(io.Writer) error {
 
 // Add writes the future content of path beside it, making its folder if need be.
 func (b *Batch) Add(path string, write func(io.Writer) error) error {
+	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+		return diag.Input("this is a folder, device or pipe, where a file is to be written").In(path).Hint("move it, or write elsewhere")
+	}
 	dir, name := filepath.Split(path)
 	if err := os.MkdirAll(filepath.Clean(dir), 0o777); err != nil {
 		return failed(path, err)
