@@ -136,8 +136,8 @@ func (g *graph) newPlan(segment []int, rerun func(*ir.Op) bool) *plan {
 	return p
 }
 
-// tail returns the first segment that is not worth rerunning: the backward pass
-// begins with it, and it is little larger than the others will be in their turn.
+// tail returns the first segment that is not worth rerunning, since the backward
+// pass begins with it. A small head does not count as a segment of its own.
 func (g *graph) tail(segment []int, segments int) int {
 	bytes, stage := make([]int, segments), make([]int, segments)
 	for _, op := range g.forward {
@@ -148,13 +148,8 @@ func (g *graph) tail(segment []int, segments int) int {
 	for first > 0 && bytes[first] == 0 {
 		first--
 	}
-	if first <= 0 {
-		return 0
-	}
-	room := slices.Max(bytes[:first])*5/4 - bytes[first]
-	for first > 1 && bytes[first-1] <= room && stage[first-1] == stage[first] {
+	if first > 1 && stage[first-1] == stage[first] && 4*bytes[first] <= bytes[first-1] {
 		first--
-		room -= bytes[first]
 	}
 	return first
 }
