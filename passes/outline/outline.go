@@ -2,8 +2,8 @@
 // that their code is on the device only once.
 //
 // Each function's ops are cut into runs (runs.go). A run's arithmetic is a
-// region, whose shape is written down as a signature (region.go), and regions
-// with the same signature share a function (share.go).
+// region, whose shape is written down as a signature (region.go). Regions with
+// the same signature form a group (groups.go), which shares a function (share.go).
 package outline
 
 import (
@@ -33,28 +33,14 @@ var Pass = pass.New(pass.Spec[Options]{
 func run(ctx context.Context, u *pass.Unit, o Options) error {
 	m := u.Module
 	before := codeBytes(u)
-	var groups [][]*region
 	var bodies []*body
-	signatures, steps := numbering[string]{}, numbering[step]{}
 	for _, f := range candidates(m) {
-		if err := ctx.Err(); err != nil {
-			return err
-		}
-		b := newBody(f)
-		bodies = append(bodies, b)
-		for _, run := range b.runs(o.MinOps) {
-			r := b.newRegion(run)
-			if len(r.inner) < o.MinOps || len(r.results) == 0 {
-				continue
-			}
-			n := signatures.of(r.signature(steps))
-			if n == len(groups) {
-				groups = append(groups, nil)
-			}
-			groups[n] = append(groups[n], r)
-		}
+		bodies = append(bodies, newBody(f))
 	}
-	groups = slices.DeleteFunc(groups, func(group []*region) bool { return len(group) < 2 })
+	groups, err := findGroups(ctx, u, bodies, o.MinOps)
+	if err != nil {
+		return err
+	}
 	for _, group := range groups {
 		for _, r := range group {
 			r.body.regions = append(r.body.regions, r)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/passmgr/passmgr/core/ir"
 )
@@ -64,22 +65,18 @@ func (b *body) placing(op *ir.Op) ir.Attrs {
 // isLeaf reports whether op can move to the start of any run that does not change its variable.
 func isLeaf(op *ir.Op) bool { return op.Kind == ir.Const || op.Kind == ir.Read && op.Row() == nil }
 
-// runs cuts the ops into the longest runs of one block, place and direction
-// that hold only arithmetic, reads and accumulations. What is in no block is
-// cut again wherever it repeats itself.
-func (b *body) runs(minOps int) (runs [][]*ir.Op) {
+// stretches cuts the ops into the longest runs of one place and direction that
+// hold only arithmetic, reads and accumulations.
+func (b *body) stretches() (stretches [][]*ir.Op) {
 	type kind struct {
-		block   string
 		place   ir.Place
 		placing ir.Attrs
 	}
 	var current *kind
 	start, accumulated := 0, map[*ir.Var]int{} // the position after the last accumulation
 	cut := func(end int) {
-		if run := b.f.Ops[start:end]; current != nil && current.block == "" {
-			runs = append(runs, cutRepeats(run, minOps)...)
-		} else if current != nil {
-			runs = append(runs, run)
+		if current != nil {
+			stretches = append(stretches, b.f.Ops[start:end])
 		}
 		start, current = end, nil
 	}
@@ -96,13 +93,57 @@ func (b *body) runs(minOps int) (runs [][]*ir.Op) {
 			cut(i)
 			continue
 		}
-		if k := (kind{op.Block(), op.Place(), b.placing(op)}); current == nil || k != *current {
+		if k := (kind{op.Place(), b.placing(op)}); current == nil || k != *current {
 			cut(i)
 			current = &k
 		}
 	}
 	cut(len(b.f.Ops))
-	return runs
+	return stretches
+}
+
+// A grain names the part of the model that an op is in, or returns "".
+type grain func(*ir.Op) string
+
+// sublayer is finer than [ir.Op.Block], as in "layer.3.attention". It suits an IPU that has only parts of some blocks.
+func sublayer(op *ir.Op) string {
+	block, path := op.Block(), op.Layer()
+	if block == "" || block == path {
+		return block
+	}
+	part, _, _ := strings.Cut(path[len(block)+1:], ".")
+	return path[:len(block)+1+len(part)]
+}
+
+// cutParts gives a run to each part that has enough ops. What lies between is cut wherever it repeats itself.
+func cutParts(stretch []*ir.Op, partOf grain, minOps int) (runs [][]*ir.Op) {
+	done := 0
+	for lo, hi := 0, 0; lo < len(stretch); lo = hi {
+		part, ops := partOf(stretch[lo]), 0
+		for ; hi < len(stretch) && (isLeaf(stretch[hi]) || partOf(stretch[hi]) == part); hi++ {
+			if !isLeaf(stretch[hi]) {
+				ops++
+			}
+		}
+		if part != "" && ops >= minOps {
+			runs, done = append(append(runs, cutRepeats(stretch[done:lo], minOps)...), stretch[lo:hi]), hi
+		}
+	}
+	return append(runs, cutRepeats(stretch[done:], minOps)...)
+}
+
+// cutWaiting ends a run once it has made so many bytes of gradients, which have to wait for the call to return.
+func cutWaiting(run []*ir.Op, most int) (runs [][]*ir.Op) {
+	start, bytes := 0, 0
+	for i, op := range run {
+		if op.Kind != ir.Accumulate {
+			continue
+		}
+		if bytes += op.Args[0].Type.Size(); bytes > most {
+			runs, start, bytes = append(runs, run[start:i+1]), i+1, 0
+		}
+	}
+	return append(runs, run[start:])
 }
 
 // cutRepeats finds the period with which most of a run repeats, as an unrolled
