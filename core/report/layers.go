@@ -13,29 +13,22 @@ import (
 // noLayer stands for the layer of what has no module path.
 const noLayer = "(no layer)"
 
-// layerOf shortens a module path to the unit that people split models by: up to
-// its first number, as in "encoder.layer.3", or else to its first two parts.
-func layerOf(path string) string {
-	short, at := path, 0
-	for i := 0; at < len(path); i++ {
-		part, _, _ := strings.Cut(path[at:], ".")
-		at += len(part) + 1
-		if part != "" && strings.Trim(part, "0123456789") == "" {
-			return path[:at-1]
-		}
-		if i == 1 {
-			short = path[:at-1]
-		}
+// layerOf returns the unit that people split models by: op's numbered block, or
+// else the first three parts of its module path.
+func layerOf(op *ir.Op) string {
+	if op == nil {
+		return noLayer
 	}
-	return cmp.Or(short, noLayer)
+	parts := strings.SplitN(op.Layer(), ".", 4)
+	return cmp.Or(op.Block(), strings.Join(parts[:min(len(parts), 3)], "."), noLayer)
 }
 
 // findVarLayers gives each variable the layer of its owner, or of the first op to use it.
 func findVarLayers(m *ir.Module) map[*ir.Var]string {
-	paths := make(map[*ir.Var]string, len(m.Vars))
+	users := make(map[*ir.Var]*ir.Op, len(m.Vars))
 	use := func(v *ir.Var, op *ir.Op) {
-		if v != nil && paths[v] == "" {
-			paths[v] = op.Layer()
+		if v != nil && users[v] == nil && op.Layer() != "" {
+			users[v] = op
 		}
 	}
 	for _, f := range m.Funcs {
@@ -58,7 +51,7 @@ func findVarLayers(m *ir.Module) map[*ir.Var]string {
 	}
 	layers := make(map[*ir.Var]string, len(m.Vars))
 	for _, v := range m.Vars {
-		layers[v] = layerOf(cmp.Or(paths[byName[ir.NoteOwner.Of(v.Notes)]], paths[v]))
+		layers[v] = layerOf(cmp.Or(users[byName[ir.NoteOwner.Of(v.Notes)]], users[v]))
 	}
 	return layers
 }
@@ -88,7 +81,7 @@ func (r *Report) addLayers(e target.Estimate) {
 				continue
 			}
 			if cycles := r.Target.Cycles(op); cycles > 0 {
-				layer(op.Place().IPU, layerOf(op.Layer())).Cycles += cycles * e.Runs[f]
+				layer(op.Place().IPU, layerOf(op)).Cycles += cycles * e.Runs[f]
 			}
 		}
 	}
@@ -159,7 +152,7 @@ func (r *Report) layerOfBuffer(b memory.Buffer) string {
 		}
 		v = inner
 	}
-	return layerOf(v.Def.Layer())
+	return layerOf(v.Def)
 }
 
 func describe(b memory.Buffer) string {

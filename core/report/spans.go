@@ -62,7 +62,7 @@ func spanName(s target.Span, known map[spanKey]string) string {
 	key := spanKey{s.Op.Origin.Node, s.Op.Notes}
 	name, ok := known[key]
 	if !ok {
-		name = layerOf(s.Op.Layer())
+		name = layerOf(s.Op)
 		if ir.NoteRecomputed.Of(s.Op.Notes) {
 			name += " (recomputed)"
 		} else if ir.NoteBackward.Of(s.Op.Notes) {

@@ -41,18 +41,24 @@ func (s *search) speedUps(t *Trial) (m moves) {
 		overlapped := p.withIOTiles(max(p.Target.IOTiles, target.MinIOTiles))
 		m.add(true, overlapped.set(exchange, "overlap", "inner_loop"))
 		m.add(p.slices() > 1 && p.slices() <= mostUnrolled, overlapped.set(batchserial, "schedule", "overlap_on_compute"))
+		m.add(p.has(offload), overlapped.set(offload, "io_tiles", list(p.offloaded())))
 		m.add(p.options(exchange).String("overlap") == "inner_loop", overlapped.set(exchange, "overlap", "loops"))
 		m.add(p.Target.IOTiles > 0 && t.ioFullness() > 0.5, p.withIOTiles(2*p.Target.IOTiles))
 	}
 	m.add(smaller < size && s.microIsFree && t.Step.IdleShare > 4*notable, s.resize(p, smaller))
-	m.add(p.has(recompute), p.remove(recompute))
-	m.add(p.has(recompute), p.set(recompute, "mode", "norms"))
+	roomy := t.roomToGrow() > 1.5
+	m.add(p.has(recompute) && roomy, p.remove(recompute))
+	m.add(p.has(recompute) && roomy, p.set(recompute, "mode", "norms"))
 	m.add(p.has(offload), p.remove(offload))
 	m.add(p.has(outline), p.remove(outline))
+	for _, kind := range p.offloaded() {
+		rest := slices.DeleteFunc(slices.Clone(p.offloaded()), func(other string) bool { return other == kind })
+		m.add(len(rest) > 0, p.set(offload, "tensors", list(rest)))
+	}
 	if s.microIsFree && p.accumulation()%2 == 0 { // as much at a time, with half the syncs
 		m.add(waits && p.slices() < mostUnrolled, p.withMicroBatch(2*p.Model.MicroBatch).withSlices(2*p.slices()))
 	}
-	m.add(p.Target.IOTiles > 0, p.withIOTiles(0).unset(exchange, "overlap").unset(batchserial, "schedule"))
+	m.add(p.Target.IOTiles > 0, p.withIOTiles(0).unset(exchange, "overlap").unset(batchserial, "schedule").unset(offload, "io_tiles"))
 	m.add(p.has(partition) && t.Step.IdleShare > 0.5, p.remove(partition, pipeline))
 	return m
 }
@@ -78,6 +84,8 @@ func (s *search) savings(t *Trial) (m moves) {
 	}
 	m.add(p.trains() && matters(u.StashBytes+u.ActivationBytes), p.withOffload(activations))
 	m.add(matters(u.WeightBytes), p.withOffload(weights))
+	m.add(p.offloads(optimizerState) && matters(u.StateBytes), p.withOffload(accumulators))
+	m.add(p.has(offload) && matters(u.CodeBytes), p.set(offload, "code", true))
 	m.add(p.phases() > 0, p.withPhases(2*p.phases()))
 	return m
 }
@@ -109,7 +117,12 @@ func (t *Trial) ioFullness() (most float64) {
 // splitIsCramped reports whether partition may have given up balance for memory that turned out to be free.
 func (t *Trial) splitIsCramped() bool {
 	planned := numbers(t.stats(partition)["planned_shares"])
-	return len(planned) > 1 && slices.Max(planned) > 0.7 && t.Step.IdleShare > 4*notable
+	var busiest, sum int64
+	for _, u := range t.IPUs {
+		busiest, sum = max(busiest, u.BusyCycles), sum+u.BusyCycles
+	}
+	uneven := float64(busiest)*float64(len(t.IPUs)) > 1.05*float64(sum)
+	return len(planned) > 1 && slices.Max(planned) > 0.7 && uneven
 }
 
 // replan has partition split again, with its rough idea of each IPU's memory corrected by the real figures.

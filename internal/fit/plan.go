@@ -29,6 +29,7 @@ var usualOrder = []string{
 // What offload can move.
 const (
 	optimizerState = "optimizer_state"
+	accumulators   = "accumulators"
 	activations    = "activations"
 	weights        = "weights"
 )

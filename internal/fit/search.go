@@ -21,11 +21,13 @@ import (
 
 const (
 	// budget is the work of a search at an effort of 1; see bench.work.
-	budget = 3_000_000
+	budget = 3_600_000
 	// A trial is worth going on from while its promise is this share of the best speed.
 	worthwhile = 0.95
 	// A trial that does not fit promises its speed over this power of its fullness.
 	overflowPenalty = 3
+	// A trial less full than this is left for small savings to mend, rather than a smaller size.
+	nearMiss = 1.1
 	// startingTries bounds the sizes that are tried for one way of saving memory.
 	startingTries = 3
 )
@@ -85,8 +87,7 @@ func Search(ctx context.Context, m *manager.Manager, c *config.Config, effort fl
 
 	s.limit = s.work + s.allowance
 	s.record(r.Given)
-	s.start(ctx)
-	s.improve(ctx)
+	s.run(ctx)
 	if r.Ranked = s.ranked(); !r.Best().Fits {
 		r.Larger = s.fewestIPUs(ctx)
 	}
@@ -97,16 +98,22 @@ func Search(ctx context.Context, m *manager.Manager, c *config.Config, effort fl
 	return r, ctx.Err()
 }
 
-func (s *search) start(ctx context.Context) {
+func (s *search) run(ctx context.Context) {
 	usual, desperate := s.starts()
 	size := 0
-	for i, start := range slices.Concat(usual, desperate) {
-		if i >= len(usual) && s.anyFits() {
-			break
+	begin := func(starts []plan) {
+		for _, start := range starts {
+			if t := s.sizeUp(ctx, start, size); t != nil && (t.Fullness() < nearMiss || !s.anyFits()) {
+				size = s.sizeOf(t)
+			}
 		}
-		if t := s.sizeUp(ctx, start, size); t != nil && (t.Fits || !s.anyFits()) {
-			size = s.sizeOf(t)
-		}
+	}
+	if begin(usual); s.ranked()[0].Fullness() < nearMiss {
+		s.improve(ctx)
+	}
+	if !s.anyFits() {
+		begin(desperate)
+		s.improve(ctx)
 	}
 }
 
@@ -133,6 +140,9 @@ func (s *search) starts() (usual, desperate []plan) {
 	if s.user.Target.IPUs > 1 && plain.has(partition) {
 		plain = s.apply(plain, add(pipeline))
 	}
+	if s.trials[0].share(func(u report.IPU) int64 { return u.CodeBytes }) > 10*notable {
+		plain = s.apply(plain, add(outline))
+	}
 	lean := plain
 	if plain.trains() {
 		lean = s.apply(plain, add(recompute), offloading(optimizerState))
@@ -141,6 +151,9 @@ func (s *search) starts() (usual, desperate []plan) {
 		desperate = []plan{lean}
 	}
 	lean = s.apply(lean, add(outline), offloading(weights))
+	if lean.trains() {
+		lean = s.apply(lean, offloading(accumulators))
+	}
 	return append(usual, plain), append(desperate, lean, s.apply(lean, phased(4)), s.apply(lean, phased(16)))
 }
 
@@ -156,7 +169,7 @@ func (s *search) sizeUp(ctx context.Context, p plan, size int) (last *Trial) {
 			break
 		}
 		last = t
-		if size = s.largestSize(t); size == 0 || size == s.sizeOf(t) {
+		if size = s.largestSize(t); size == 0 || size == s.sizeOf(t) || !t.Fits && t.Fullness() < nearMiss {
 			break
 		}
 		p = s.resize(p, size)
@@ -174,7 +187,7 @@ func (s *search) anyFits() bool {
 
 // visit compiles a plan, if the pins and the budget allow.
 func (s *search) visit(ctx context.Context, p plan) *Trial {
-	if !s.allow(p) || s.done(ctx) {
+	if !s.allow(p) || s.done(ctx) || s.hopeless(p) {
 		return nil
 	}
 	doing := fmt.Sprintf("%d compiled; none fits %v yet", len(s.tried), p.Target)
@@ -187,6 +200,14 @@ func (s *search) visit(ctx context.Context, p plan) *Trial {
 		s.record(t)
 	}
 	return t
+}
+
+// hopeless reports whether p offloads nothing, though a trial has shown that the
+// weights and state alone are too much for all the IPUs together.
+func (s *search) hopeless(p plan) bool {
+	return !p.has(offload) && slices.ContainsFunc(s.trials, func(t *Trial) bool {
+		return !t.plan.has(offload) && t.share(func(u report.IPU) int64 { return u.WeightBytes + u.StateBytes }) > 1
+	})
 }
 
 func (s *search) record(t *Trial) {

@@ -28,6 +28,15 @@ func (t *Trial) Fullness() float64 {
 
 func (t *Trial) speed() float64 { return t.Step.SamplesPerSecond }
 
+// share returns some part of the memory of all IPUs, over their capacity.
+func (t *Trial) share(part func(report.IPU) int64) float64 {
+	sum, capacity := int64(0), int64(0)
+	for _, u := range t.IPUs {
+		sum, capacity = sum+part(u), capacity+u.CapacityBytes
+	}
+	return float64(sum) / float64(max(capacity, 1))
+}
+
 // stats returns what a pass reported, or nil.
 func (t *Trial) stats(pass string) option.Values {
 	if i := slices.IndexFunc(t.Passes, func(p report.Pass) bool { return p.Name == pass }); i >= 0 {

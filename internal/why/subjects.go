@@ -124,6 +124,7 @@ func (p part) describe(m *ir.Module, t target.Target) facts {
 	var weights, stashes []*ir.Var
 	var dtypes set
 	owners, seen := map[string]bool{}, map[*ir.Var]bool{nil: true}
+	made := map[*ir.Op]bool{}
 	note := func(v *ir.Var) {
 		if seen[v] {
 			return
@@ -142,6 +143,7 @@ func (p part) describe(m *ir.Module, t target.Target) facts {
 			if !p.has(op) || !op.Kind.Is(ir.Pure) || len(op.Args) == 0 || f.Role == ir.RoleUpdate {
 				continue
 			}
+			made[op] = true
 			if work = append(work, op); op.Result().Type.DType.IsFloat() && !isBackward(op) {
 				dtypes.add(op.Result().Type.DType.String())
 			}
@@ -153,6 +155,10 @@ func (p part) describe(m *ir.Module, t target.Target) facts {
 	if len(work) == 0 {
 		return nil
 	}
+	// Passes also give a layer's name to the views and counters that bring its tensors to other stages.
+	if computing := slices.DeleteFunc(slices.Clone(work), isBookkeeping); len(computing) > 0 {
+		work = computing
+	}
 	f := facts{typed: dtypes.String(), weighted: total(weights), stashed: total(stashes)}
 	describeOps(f, work)
 	f[trained], f[optimized] = stateOf(m, owners, ir.Accumulator), stateOf(m, owners, ir.OptimizerState)
@@ -161,7 +167,7 @@ func (p part) describe(m *ir.Module, t target.Target) facts {
 	} else if slices.ContainsFunc(work, isBackward) {
 		f[backward] = "uses activations that are kept"
 	}
-	if life := longestLife(m, t, func(v *ir.Value) bool { return p.has(v.Def) && v.Def.Kind.Is(ir.Pure) }); life != "" {
+	if life := longestLife(m, t, func(v *ir.Value) bool { return made[v.Def] }); life != "" {
 		f[lives] = "of its activations, the one that holds most memory for longest is\n" + life
 	}
 	return f
@@ -212,6 +218,10 @@ func numbered(n int, op *ir.Op) string {
 		return fmt.Sprintf("%d on the way back", n)
 	}
 	return fmt.Sprint(n)
+}
+
+func isBookkeeping(op *ir.Op) bool {
+	return op.Kind.Is(ir.Movement) && op.Kind != ir.Gather || !op.Result().Type.DType.IsFloat()
 }
 
 func isBackward(op *ir.Op) bool   { return ir.NoteBackward.Of(op.Notes) }

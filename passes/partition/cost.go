@@ -29,15 +29,16 @@ func (c cost) bytes(inFlight float64) float64 { return c.resident + c.held*inFli
 
 // outlook is what the passes still to run will do to time and memory.
 type outlook struct {
-	pipelined, recomputed, outlined bool
-	slices, codeCopies              float64
-	offloaded                       []string
+	pipelined, recomputed, outlined, merged bool
+	slices, codeCopies                      float64
+	offloaded                               []string
 }
 
 func lookAhead(u *pass.Unit) (o outlook) {
 	_, o.pipelined = u.Later("pipeline")
 	_, o.recomputed = u.Later("recompute")
 	_, o.outlined = u.Later("outline")
+	_, o.merged = u.Later("exchange")
 	o.slices, o.codeCopies = 1, 1
 	if step, ok := u.Later("batchserial"); ok {
 		o.slices = float64(max(step.Options.Int("factor"), 1))
@@ -54,6 +55,7 @@ func lookAhead(u *pass.Unit) (o outlook) {
 func (o outlook) staysOnChip(v *ir.Var) bool {
 	return !v.Remote &&
 		!(v.Class == ir.OptimizerState && slices.Contains(o.offloaded, "optimizer_state")) &&
+		!(v.Class == ir.Accumulator && slices.Contains(o.offloaded, "accumulators")) &&
 		!(v.Class == ir.Weight && slices.Contains(o.offloaded, "weights"))
 }
 
@@ -64,12 +66,16 @@ type traffic struct{ out, back []float64 }
 func (r *row) estimate(u *pass.Unit, ahead outlook) ([]cost, traffic) {
 	costs, code := make([]cost, len(r.units)), make([]float64, len(r.units))
 	synthetic := ir.NoteSynthetic.In(r.m.Notes)
+	sync, synced := u.Target.Chip.HostSyncSeconds*u.Target.Chip.ClockHz, map[ir.Kind]bool{}
 	r.eachOp(func(op *ir.Op, unit int, back bool) {
 		c, cycles := &costs[unit], float64(u.Target.Cycles(op))
 		code[unit] += float64(u.Target.CodeBytes(op)) * ahead.codeCopies
 		switch {
 		case op.Kind.Is(ir.Transfers) && !synthetic:
-			c.transfer += cycles
+			if c.transfer += cycles; ahead.merged && synced[op.Kind] {
+				c.transfer -= sync
+			}
+			synced[op.Kind] = true
 		case op.Kind.Is(ir.Transfers):
 		case ahead.recomputed && !back:
 			c.compute += 2 * cycles
@@ -87,7 +93,35 @@ func (r *row) estimate(u *pass.Unit, ahead outlook) ([]cost, traffic) {
 		costs[unit].working = (costs[unit].working + max(t.out[unit], t.back[unit])) / ahead.slices
 	}
 	r.eachLayer(func(lo, hi int) { ahead.adjustLayer(costs[lo:hi], code[lo:hi], t.out[lo]) })
+	r.chargeUpdate(u, costs, ahead)
+	shared := 0.0 // vertex code, which every IPU has its own copy of
+	for _, bytes := range u.Target.SharedCode(r.m) {
+		shared += float64(bytes)
+	}
+	for unit := range costs {
+		costs[unit].working += shared
+	}
 	return costs, t
+}
+
+// chargeUpdate adds the code of each weight's update, and the tensors that it works on.
+func (r *row) chargeUpdate(u *pass.Unit, costs []cost, ahead outlook) {
+	update := r.m.Fragment(ir.RoleUpdate)
+	if update == nil {
+		return
+	}
+	codeFactor, live := 1.0, 2.0 // the gradient and the step
+	if slices.Contains(ahead.offloaded, "optimizer_state") {
+		// Transfers add code and part fused maps. The state is loaded too, but all is sharded.
+		codeFactor, live = 1.4, 4/float64(u.Target.Replicas)
+	}
+	for _, op := range update.Ops {
+		if unit, ok := r.index[r.key(op)]; ok && len(op.Results) == 1 {
+			c := &costs[unit]
+			c.resident += codeFactor * float64(u.Target.CodeBytes(op))
+			c.working = max(c.working, live*float64(op.Result().Type.Size()))
+		}
+	}
 }
 
 // chargeVariables charges each variable to the first unit that uses it.
