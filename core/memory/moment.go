@@ -2,6 +2,7 @@ package memory
 
 import (
 	"cmp"
+	"math"
 	"slices"
 
 	"github.com/passmgr/passmgr/core/ir"
@@ -87,13 +88,15 @@ func (l *Liveness) peakIn(at Moment, f *ir.Func, place ir.Place) Moment {
 
 // Profile returns at most n moments that outline the place's memory over one
 // call of f: the fullest of each of n equal stretches of the ops that change it.
-// A function's ops count at its first call; a later call is a single op.
+// A function's ops count at its first call; a later call is a single op. Ops that
+// run many times count for more, so that a long update does not crowd out the step.
 func (l *Liveness) Profile(f *ir.Func, place ir.Place, n int) []Moment {
 	type point struct {
 		site   Site
 		caller int // the index in calls of the op that called site.Func, or -1
 		bytes  int64
 	}
+	runs := l.countRuns(f)
 	var points, calls []point
 	entered := map[*ir.Func]bool{}
 	var walk func(f *ir.Func, caller int, held int64)
@@ -112,19 +115,41 @@ func (l *Liveness) Profile(f *ir.Func, place ir.Place, n int) []Moment {
 	}
 	walk(f, -1, 0)
 
-	n = min(n, len(points))
-	moments := make([]Moment, n)
-	for i := range moments {
-		stretch := points[i*len(points)/n : (i+1)*len(points)/n]
+	ends, total := make([]float64, len(points)), 0.0
+	for i, p := range points {
+		total += 1 + math.Log2(max(runs[p.site.Func], 1))
+		ends[i] = total
+	}
+	var moments []Moment
+	for i, from := 1, 0; from < len(points); i++ {
+		to := len(points)
+		if i < n {
+			to, _ = slices.BinarySearch(ends, total*float64(i)/float64(n))
+			to = min(max(to, from+1), len(points))
+		}
+		stretch := points[from:to]
+		from = to
 		p := slices.MaxFunc(stretch, func(a, b point) int { return cmp.Compare(a.bytes, b.bytes) })
 		at := Moment{p.site}
 		for caller := p.caller; caller >= 0; caller = calls[caller].caller {
 			at = append(at, calls[caller].site)
 		}
 		slices.Reverse(at)
-		moments[i] = l.peakIn(at, at.Op().Callee(), place)
+		moments = append(moments, l.peakIn(at, at.Op().Callee(), place))
 	}
 	return moments
+}
+
+// countRuns returns how often each function runs in one call of f.
+func (l *Liveness) countRuns(f *ir.Func) map[*ir.Func]float64 {
+	runs := map[*ir.Func]float64{f: 1}
+	for _, y := range slices.Backward(l.order) {
+		for _, at := range y.calls {
+			op := y.f.Ops[at]
+			runs[op.Callee()] += runs[y.f] * float64(ir.AttrCount.Or(op.Attrs, 1))
+		}
+	}
+	return runs
 }
 
 // Lifetime is how long a value is in memory, and in whose.

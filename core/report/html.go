@@ -46,6 +46,7 @@ type pageArena struct {
 
 type pageSample struct {
 	Op    string       `json:"op"`
+	Func  string       `json:"func,omitempty"`
 	Parts memory.Parts `json:"parts"`
 	Live  []holding    `json:"live"`
 }
@@ -84,9 +85,9 @@ func (r *Report) pageMemory() (arenas []pageArena) {
 		}
 		for _, at := range moments {
 			live := r.plan.Live(place, at)
-			sample := pageSample{Op: "the start", Live: r.holdings(live, holdingsPerSample)}
+			sample := pageSample{Op: "the start", Live: r.holdings(live, at, holdingsPerSample)}
 			if op := at.Op(); op != nil {
-				sample.Op = op.String()
+				sample.Op, sample.Func = op.String(), at[len(at)-1].Func.Name
 			}
 			for _, b := range live {
 				sample.Parts[b.Kind] += b.Bytes

@@ -2,6 +2,8 @@ package report
 
 import (
 	"cmp"
+	"maps"
+	"math"
 	"slices"
 	"strings"
 
@@ -21,6 +23,12 @@ func layerOf(op *ir.Op) string {
 	}
 	parts := strings.SplitN(op.Layer(), ".", 4)
 	return cmp.Or(op.Block(), strings.Join(parts[:min(len(parts), 3)], "."), noLayer)
+}
+
+// callsForLayer reports whether op calls a function that layers share. The ops
+// in that are named after only one of them.
+func callsForLayer(op *ir.Op) bool {
+	return op != nil && op.Kind == ir.Call && len(op.Args) > 0 && op.Layer() != ""
 }
 
 // findVarLayers gives each variable the layer of its owner, or of the first op to use it.
@@ -56,39 +64,51 @@ func findVarLayers(m *ir.Module) map[*ir.Var]string {
 	return layers
 }
 
-// addLayers lists each IPU's layers, in the order of their first ops.
+// addLayers lists each IPU's layers in the model's order, without those that
+// have no more there than a few scalars.
 func (r *Report) addLayers(e target.Estimate) {
-	type key struct {
-		ipu  int
-		name string
-	}
-	index := map[key]int{}
-	layer := func(ipu int, name string) *Layer {
-		u := &r.IPUs[ipu]
-		i, ok := index[key{ipu, name}]
-		if !ok {
-			i, u.Layers = len(u.Layers), append(u.Layers, Layer{Name: name})
-			index[key{ipu, name}] = i
+	const negligible = 1e-5 // of the step
+	layers, first := make([]map[string]Layer, len(r.IPUs)), map[string]int{}
+	add := func(ipu int, name string, bytes, cycles int64) {
+		if layers[ipu] == nil {
+			layers[ipu] = map[string]Layer{}
 		}
-		return &u.Layers[i]
+		sum := layers[ipu][name]
+		layers[ipu][name] = Layer{name, sum.WeightBytes + bytes, sum.Cycles + cycles}
 	}
-	for i := range r.IPUs {
-		r.IPUs[i].Layers = []Layer{}
+	shared := map[*ir.Func]bool{}
+	for _, f := range r.module.Funcs {
+		for _, op := range f.Ops {
+			shared[op.Callee()] = shared[op.Callee()] || callsForLayer(op)
+		}
 	}
 	for _, f := range r.module.Funcs {
 		for _, op := range f.Ops {
-			if e.Runs[f] == 0 || op.Kind.Is(ir.Calls|ir.Transfers|ir.Collective) || op.Kind == ir.Copy {
+			if e.Runs[f] == 0 || shared[f] || !callsForLayer(op) && (op.Kind.Is(ir.Calls|ir.Transfers|ir.Collective) || op.Kind == ir.Copy) {
 				continue
 			}
 			if cycles := r.Target.Cycles(op); cycles > 0 {
-				layer(op.Place().IPU, layerOf(op)).Cycles += cycles * e.Runs[f]
+				name := layerOf(op)
+				add(op.Place().IPU, name, 0, cycles*e.Runs[f])
+				if source := op.Origin.Source; source > 0 && name != noLayer {
+					first[name] = min(cmp.Or(first[name], source), source)
+				}
 			}
 		}
 	}
 	for _, v := range r.module.Vars {
 		if !v.Remote && (v.Class == ir.Weight || v.Class == ir.Constant) {
-			layer(v.Place.IPU, r.varLayers[v]).WeightBytes += int64(v.Type.Size())
+			add(v.Place.IPU, r.varLayers[v], int64(v.Type.Size()), 0)
 		}
+	}
+	for ipu := range r.IPUs {
+		list := slices.DeleteFunc(slices.AppendSeq([]Layer{}, maps.Values(layers[ipu])), func(l Layer) bool {
+			return l.WeightBytes == 0 && float64(l.Cycles) < negligible*float64(e.Cycles)
+		})
+		slices.SortFunc(list, func(a, b Layer) int {
+			return cmp.Or(cmp.Compare(cmp.Or(first[a.Name], math.MaxInt), cmp.Or(first[b.Name], math.MaxInt)), cmp.Compare(a.Name, b.Name))
+		})
+		r.IPUs[ipu].Layers = list
 	}
 }
 
@@ -103,8 +123,8 @@ type holding struct {
 	largest memory.Buffer
 }
 
-// holdings groups live buffers by layer and kind, and returns the n largest groups.
-func (r *Report) holdings(live []memory.Buffer, n int) []holding {
+// holdings groups the buffers that are live at a moment by layer and kind, and returns the n largest groups.
+func (r *Report) holdings(live []memory.Buffer, at memory.Moment, n int) []holding {
 	type key struct {
 		layer string
 		kind  memory.Kind
@@ -112,7 +132,7 @@ func (r *Report) holdings(live []memory.Buffer, n int) []holding {
 	var all []holding
 	index := map[key]int{}
 	for _, b := range live {
-		k := key{r.layerOfBuffer(b), b.Kind}
+		k := key{r.layerOfBuffer(b, at), b.Kind}
 		i, ok := index[k]
 		if !ok {
 			i, all = len(all), append(all, holding{Layer: k.layer, Kind: b.Kind.String()})
@@ -132,7 +152,7 @@ func (r *Report) holdings(live []memory.Buffer, n int) []holding {
 	return all
 }
 
-func (r *Report) layerOfBuffer(b memory.Buffer) string {
+func (r *Report) layerOfBuffer(b memory.Buffer, at memory.Moment) string {
 	switch {
 	case b.Var != nil:
 		return r.varLayers[b.Var]
@@ -142,6 +162,12 @@ func (r *Report) layerOfBuffer(b memory.Buffer) string {
 		return noLayer
 	case b.Value.Def.Var() != nil:
 		return r.varLayers[b.Value.Def.Var()]
+	}
+	for _, site := range at[:max(len(at)-1, 0)] {
+		call, def := site.Func.Ops[site.Index], b.Value.Def
+		if inner := call.Callee().Ops; callsForLayer(call) && def.ID < len(inner) && inner[def.ID] == def {
+			return layerOf(call)
+		}
 	}
 	// The result of a call belongs to the op that makes it there.
 	v := b.Value

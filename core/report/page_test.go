@@ -52,14 +52,17 @@ func inBrowser(t *testing.T, page string) string {
 	require.NoError(t, os.WriteFile(file, []byte(page), 0o600))
 	args := []string{
 		"--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking",
-		"--disable-component-update", "--disable-sync", "--user-data-dir=" + filepath.Join(dir, "profile"), "--dump-dom",
+		"--disable-component-update", "--disable-sync", "--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND",
+		"--user-data-dir=" + filepath.Join(dir, "profile"), "--dump-dom",
 	}
 	if os.Geteuid() == 0 {
 		args = append(args, "--no-sandbox") // Chromium does not start as root with its sandbox
 	}
 	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
 	defer cancel()
-	dom, err := exec.CommandContext(ctx, browser, append(args, file)...).Output()
+	command := exec.CommandContext(ctx, browser, append(args, file)...)
+	command.Env = append(os.Environ(), "DBUS_SESSION_BUS_ADDRESS=disabled:", "DBUS_SYSTEM_BUS_ADDRESS=disabled:")
+	dom, err := command.Output()
 	require.NoError(t, err)
 	title := regexp.MustCompile(`<title>(.*)</title>`).FindSubmatch(dom)
 	require.NotNil(t, title)
@@ -75,7 +78,7 @@ func TestPageInBrowser(t *testing.T) {
 
 	assert.Contains(t, seen["verdict"], "Does not fit")
 	assert.Contains(t, seen["advice"], "set ipus = 4")
-	assert.Regexp(t, `^IPU 1: .*net\.block\.1weights.*4 MB`, seen["atFirst"], "it opens at the fullest IPU's peak")
+	assert.Regexp(t, `^IPU 1: .*net\.block\.1.*weights4 MB`, seen["atFirst"], "it opens at the fullest IPU's peak")
 	assert.Regexp(t, `^IPU 0: .*1 MB`, seen["clicked"])
 	assert.NotEqual(t, seen["firstTheme"], seen["otherTheme"])
 	assert.Equal(t, "4", seen["marks"], "compute, exchange, host IO and skipped trips")

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"math"
 	"slices"
 
 	"github.com/passmgr/passmgr/core/diag"
@@ -114,7 +115,7 @@ func (r *Report) findBottleneck() string {
 	case 3*worst <= u.BusyCycles:
 		return fmt.Sprintf("Compute: IPU %d computes for %s of the step.", ipu, share(u.BusyCycles))
 	case worst == u.HostCycles:
-		return fmt.Sprintf("Host IO: IPU %d waits on transfers for %s of the step, in %d host syncs.", ipu, share(worst), r.Step.HostSyncs)
+		return fmt.Sprintf("Host IO: IPU %d waits on transfers for %s of the step, in %s.", ipu, share(worst), several(r.Step.HostSyncs, "host sync"))
 	case worst == u.ExchangeCycles:
 		return fmt.Sprintf("Exchange: IPU %d spends %s of the step on copies and collectives.", ipu, share(worst))
 	case len(r.IPUs) == 1:
@@ -139,6 +140,7 @@ func (r *Report) fullestPlace() (fullest ir.Place, most memory.Usage) {
 
 // Files returns the content of each of the report's files, by name.
 func (r *Report) Files() (map[string][]byte, error) {
+	r.Validation = slices.DeleteFunc(r.Validation, func(v Validation) bool { return math.IsNaN(v.Loss) || math.IsInf(v.Loss, 0) }) // JSON has no such numbers
 	figures, err := json.MarshalIndent(r.Figures, "", "  ")
 	if err != nil {
 		return nil, err

@@ -100,6 +100,44 @@ func TestJSONReadsBack(t *testing.T) {
 	}
 }
 
+// The stored report was written by the first release, and must never be regenerated.
+func TestFormat1OpensWhole(t *testing.T) {
+	const path = "testdata/format1.json"
+	figures, err := report.Read(path)
+	require.NoError(t, err)
+	var stored, read any
+	data, err := os.ReadFile(path)
+	require.NoError(t, err)
+	require.NoError(t, json.Unmarshal(data, &stored))
+	data, err = json.Marshal(figures)
+	require.NoError(t, err)
+	require.NoError(t, json.Unmarshal(data, &read))
+	assertHolds(t, "report", stored, read)
+
+	assert.NoError(t, figures.Target.Validate())
+	for _, c := range report.Diff(figures, figures, 0) {
+		assert.False(t, c.Regressed, c.Name)
+	}
+}
+
+// assertHolds checks that got has all that want has. It may have more keys.
+func assertHolds(t *testing.T, path string, want, got any) {
+	switch want := want.(type) {
+	case map[string]any:
+		require.IsType(t, want, got, path)
+		for key, value := range want {
+			assertHolds(t, path+"."+key, value, got.(map[string]any)[key])
+		}
+	case []any:
+		require.Len(t, got, len(want), path)
+		for i, value := range want {
+			assertHolds(t, path+"[]", value, got.([]any)[i])
+		}
+	default:
+		assert.Equal(t, want, got, path)
+	}
+}
+
 func TestTraceCoversTheStepWithoutOverlap(t *testing.T) {
 	r := twoLayers(t, 600_000)
 	var trace struct {

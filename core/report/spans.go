@@ -59,6 +59,9 @@ func spanName(s target.Span, known map[spanKey]string) string {
 	case s.Activity == target.Exchange:
 		return op.Kind.String()
 	}
+	if callsForLayer(s.Caller) {
+		s.Op = s.Caller
+	}
 	key := spanKey{s.Op.Origin.Node, s.Op.Notes}
 	name, ok := known[key]
 	if !ok {

@@ -41,6 +41,13 @@ func Count(x float64) string {
 	return s
 }
 
+func several(n int64, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return Count(float64(n)) + " " + noun + "s"
+}
+
 // Percent writes a share for people.
 func Percent(share float64) string { return fmt.Sprintf("%.0f%%", 100*share) }
 
@@ -92,8 +99,8 @@ func (f *Figures) Summary(w io.Writer) error {
 	if !f.Fits {
 		verdict = "Does not fit. If it did: about %s samples/s"
 	}
-	fmt.Fprintf(&s, "\n"+verdict+", with %s host syncs in a step of %s samples",
-		Count(f.Step.SamplesPerSecond), Count(float64(f.Step.HostSyncs)), Count(float64(f.Step.Samples)))
+	fmt.Fprintf(&s, "\n"+verdict+", with %s in a step of %s",
+		Count(f.Step.SamplesPerSecond), several(f.Step.HostSyncs, "host sync"), several(f.Step.Samples, "sample"))
 	if f.Target.IOTiles > 0 {
 		fmt.Fprintf(&s, " and %s of IO overlapped", Percent(f.Step.OverlappedIOShare))
 	}
@@ -130,7 +137,7 @@ func (r *Report) Overflow() error {
 	}
 	fmt.Fprintf(&s, "\n  holding: %s\n  most of it in:", strings.Join(parts, ", "))
 	table := tabwriter.NewWriter(&s, 0, 0, 2, ' ', 0)
-	for _, h := range r.holdings(r.plan.Live(place, peak), 8) {
+	for _, h := range r.holdings(r.plan.Live(place, peak), peak, 8) {
 		fmt.Fprintf(table, "\n    %8s\t%s\t%s", Bytes(h.Bytes), h.Kind, printable(h.Layer))
 		if fmt.Fprintf(table, "\t%s", printable(h.Largest)); h.Largest != "" && h.tensors > 1 {
 			fmt.Fprintf(table, " and %d more", h.tensors-1)

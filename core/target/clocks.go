@@ -39,7 +39,8 @@ type Span struct {
 	Start, End int64
 	Activity   Activity
 	Op         *ir.Op
-	Trips      int // of Op's function, if the activity is Skipped
+	Caller     *ir.Op // the call or loop that Op runs in, if any
+	Trips      int    // of Op's function, if the activity is Skipped
 }
 
 // What a trace goes into.
@@ -52,7 +53,7 @@ const (
 // So that it stays short, the later trips of a loop are one span.
 func (tl *Timeline) Trace(f *ir.Func, visit func(Span)) {
 	t := tracer{Clocks: tl.Start(), visit: visit, budget: tracedOps}
-	t.function(f)
+	t.function(f, nil)
 }
 
 type tracer struct {
@@ -61,7 +62,7 @@ type tracer struct {
 	budget int
 }
 
-func (t *tracer) function(f *ir.Func) {
+func (t *tracer) function(f *ir.Func, caller *ir.Op) {
 	t.budget -= len(f.Ops) + 1
 	for _, op := range f.Ops {
 		if op.Kind.Is(ir.Calls) {
@@ -69,7 +70,7 @@ func (t *tracer) function(f *ir.Func) {
 		} else if cycles, activity := t.advance(op); cycles > 0 {
 			for _, lane := range t.lanes {
 				end := t.now[lane.lane].since
-				t.visit(Span{Place: placeOf(lane.lane), Start: whole(end - cycles), End: whole(end), Activity: activity, Op: op})
+				t.visit(Span{Place: placeOf(lane.lane), Start: whole(end - cycles), End: whole(end), Activity: activity, Op: op, Caller: caller})
 			}
 		}
 	}
@@ -78,7 +79,7 @@ func (t *tracer) function(f *ir.Func) {
 func (t *tracer) call(op *ir.Op) {
 	left := trips(op)
 	for done := 0; left > 0 && t.budget > 0 && (done < tracedTrips || left == 1); done, left = done+1, left-1 {
-		t.function(op.Callee())
+		t.function(op.Callee(), op)
 	}
 	if left == 0 {
 		return

@@ -1,8 +1,10 @@
 package fit
 
 import (
+	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/passmgr/passmgr/core/config"
 	"github.com/passmgr/passmgr/core/option"
@@ -40,6 +42,22 @@ type plan struct{ *config.Config }
 
 // key is equal for plans that compile alike.
 func (p plan) key() string { return string(p.Format("", nil)) }
+
+// changesFrom returns the lines of config that only one of two plans has.
+func (p plan) changesFrom(other plan) (changes []string) {
+	count := map[string]int{}
+	for sign, text := range map[int]string{1: p.key(), -1: other.key()} {
+		for line := range strings.Lines(text) {
+			count[strings.Join(strings.Fields(line), " ")] += sign
+		}
+	}
+	for _, line := range slices.Sorted(maps.Keys(count)) {
+		if count[line] != 0 {
+			changes = append(changes, fmt.Sprint(count[line], line))
+		}
+	}
+	return changes
+}
 
 func (p plan) index(pass string) int {
 	return slices.IndexFunc(p.Passes, func(s config.Step) bool { return s.Name == pass })

@@ -117,7 +117,10 @@ func (s *search) run(ctx context.Context) {
 	}
 }
 
+// improve makes moves from the most promising trial. A change that did not help
+// is not made again from a trial of the same size and the same savings.
 func (s *search) improve(ctx context.Context) {
+	useless := map[string]bool{}
 	for !s.done(ctx) {
 		from := s.mostPromising()
 		if from == nil {
@@ -125,7 +128,15 @@ func (s *search) improve(ctx context.Context) {
 		}
 		next := s.moves[from][0]
 		s.moves[from] = s.moves[from][1:]
-		s.visit(ctx, next)
+		change := fmt.Sprint(from.Fits, s.sizeOf(from), from.plan.has(recompute), from.plan.offloaded(), next.changesFrom(from.plan))
+		if useless[change] {
+			continue
+		}
+		t := s.visit(ctx, next)
+		useless[change] = t == nil || compareTrials(t, from) >= 0
+		if t != nil && t != from && t.speed() == from.speed() && t.Fullness() == from.Fullness() && useless[change] {
+			s.moves[t] = nil // it has nothing that from lacks
+		}
 	}
 }
 

@@ -92,6 +92,7 @@ func (t *Trial) Settings() string {
 	say(p.has(recompute), "%s", strings.TrimSpace("recompute "+p.options(recompute).String("mode")))
 	say(p.has(offload), "%s", strings.TrimSpace("offload "+strings.Join(p.offloaded(), "+")))
 	say(p.has(outline), "outline")
+	say(strings.HasPrefix(p.options(pipeline).String("update"), "overlap"), "overlapped update")
 	say(p.Target.IOTiles > 0, "%d IO tiles", p.Target.IOTiles)
 	say(len(parts) == 0, "all on one IPU")
 	return strings.Join(parts, ", ")

@@ -24,7 +24,7 @@ const (
 
 // The search tries these multiples of an IPU's capacity in turn. Memory is only
 // estimated here, so a near miss is worth more than a split that ignores it.
-var memoryLimits = []float64{1, 1.15, math.Inf(1)}
+var memoryLimits = []float64{1, 1.03, 1.07, 1.15, math.Inf(1)}
 
 // block is a unit that can begin an IPU's share, with the units that go where it does.
 type block struct {

@@ -9,7 +9,7 @@ const KINDS = [["weights", "blue"], ["state", "violet"], ["stash", "teal"], ["ac
 const STACKING = [4, 0, 1, 2, 3]; // what never changes goes at the bottom
 const ACTIVITIES = {
   compute: ["compute", "blue"], exchange: ["exchange", "teal"], host: ["host IO", "amber"],
-  overlap: ["host IO behind compute", "violet"], repeat: ["trips not drawn", "grey"], idle: ["idle", "page"],
+  overlap: ["host IO behind compute", "violet"], repeat: ["more trips of a loop, drawn short", "grey"], idle: ["idle", "page"],
 };
 
 const $ = id => document.getElementById(id);
@@ -64,15 +64,15 @@ function canvas(width, height, label) {
 
 function drawVerdict() {
   const { step, fits } = report;
-  $("subject").textContent = [report.model, report.system].filter(Boolean).join(" on ");
+  $("subject").textContent = [report.model?.split(/[\\/]/).at(-1), report.system].filter(Boolean).join(" on ");
   $("verdict").replaceChildren(
     html("span", { class: fits ? "good" : "bad" }, fits ? "Fits" : "Does not fit"),
     fits ? ` · about ${count(step.samples_per_second)} samples/s` : ` · ${count(step.samples_per_second)} samples/s if it did`);
   $("bottleneck").textContent = report.bottleneck;
   const fullest = memory.reduce((a, b) => b.peak / b.capacity > a.peak / a.capacity ? b : a);
   const figures = [
-    [percent(fullest.peak / fullest.capacity), `memory on ${fullest.name}, the fullest`],
-    [time(step.cycles), `for a step of ${count(step.samples)} samples`],
+    [percent(fullest.peak / fullest.capacity), `on ${fullest.name}, the fullest`],
+    [time(step.cycles), `a step of ${count(step.samples)} sample${step.samples === 1 ? "" : "s"}`],
     [percent(step.idle_share), "of IPU time idle"],
     [count(step.host_syncs), "host syncs in a step"],
   ];
@@ -96,11 +96,10 @@ const total = sample => sample.parts.reduce((a, b) => a + b);
 function showLive(arena, sample) {
   $("live").replaceChildren(
     html("h3", {}, `${arena.name}: ${bytes(total(sample))} live`),
-    html("p", { class: "note" }, `at ${sample.op}`),
+    html("p", { class: "note" }, `at ${sample.op}${sample.func ? `, in function ${sample.func}` : ""}`),
     table([
-      ["Layer", h => h.layer],
+      ["Layer, and its largest tensor", h => [html("p", {}, h.layer), html("p", { class: "tensor", title: h.largest ?? "" }, h.largest ?? "")], "wide"],
       ["Kind", h => [swatch(KINDS.find(([kind]) => kind === h.kind)[1]), h.kind], "keep"],
-      ["Largest tensor", h => h.largest ?? ""],
       ["Size", h => bytes(h.bytes), "number"],
     ], sample.live ?? []));
 }
@@ -162,12 +161,19 @@ function drawTimeline() {
   const width = 1100, left = 80, pitch = 26, height = pitch * timeline.lanes.length, fold = foldedTime();
   const spans = timeline.spans.map(([lane, start, end, activity, name]) =>
     ({ lane, start, end, from: fold(start), to: fold(end), activity: timeline.names[activity], name: timeline.names[name] }));
-  const [root, pointer] = canvas(width, height, "Timeline");
+  const axis = 18, [root, pointer] = canvas(width, height + axis, "Timeline");
   const whole = [0, fold(report.step.cycles) || 1];
   let view = whole, dragFrom = null;
   const x = t => left + (width - left) * clamp((t - view[0]) / (view[1] - view[0]), 0, 1);
   const at = px => view[0] + (view[1] - view[0]) * clamp((px - left) / (width - left), 0, 1);
   const selection = svg("rect", { class: "selection", height });
+
+  function tick(share) {
+    const px = left + share * (width - left);
+    let [low, high] = [0, report.step.cycles]; // bisects for the time that is drawn there
+    for (let i = 0; i < 50; i++) [low, high] = fold((low + high) / 2) < at(px) ? [(low + high) / 2, high] : [low, (low + high) / 2];
+    return svg("text", { x: px, y: height + 13, "text-anchor": { 0: "start", 1: "end" }[share] ?? "middle" }, time(Math.round(low)));
+  }
 
   function draw() {
     const paths = {};
@@ -180,13 +186,13 @@ function drawTimeline() {
         svg("rect", { class: "lane", x: left, y: i * pitch + 2, width: width - left, height: pitch - 4 }),
         svg("text", { y: i * pitch + 17 }, name)]),
       ...Object.entries(paths).map(([activity, d]) => svg("path", { class: "mark", style: paint(ACTIVITIES[activity][1]), d: d.join("") })),
-      selection);
+      ...[0, 0.25, 0.5, 0.75, 1].map(tick), selection);
   }
   root.addEventListener("pointerdown", event => { dragFrom = pointer(event); });
   root.addEventListener("pointermove", event => {
     const px = pointer(event), box = root.getBoundingClientRect();
     if (dragFrom !== null && event.buttons) fill(selection, { x: Math.min(px, dragFrom), width: Math.abs(px - dragFrom) }, []);
-    const lane = Math.floor((event.clientY - box.top) / box.height * timeline.lanes.length), t = at(px);
+    const lane = Math.floor((event.clientY - box.top) / box.height * (height + axis) / pitch), t = at(px);
     const s = spans.find(s => s.lane === lane && s.from <= t && t < s.to);
     tip(event, s ? `${s.name}\n${ACTIVITIES[s.activity][0]} for ${time(s.end - s.start)}, from ${time(s.start)}` : "idle");
   });
@@ -214,7 +220,8 @@ function drawLoss() {
   const points = (report.losses ?? []).map((loss, i) => [i, loss]).filter(([, loss]) => loss !== null);
   if (!points.length) return;
   const width = 1100, height = 200, left = 60, last = report.losses.length - 1;
-  const [low, high] = [Math.min, Math.max].map(pick => points.reduce((m, [, loss]) => pick(m, loss), points[0][1]));
+  const checks = (report.validation ?? []).map(v => [clamp(v.updates - 1, 0, last), v.loss]);
+  const [low, high] = [Math.min, Math.max].map(pick => [...points, ...checks].reduce((m, [, loss]) => pick(m, loss), points[0][1]));
   const x = i => left + (width - left - 6) * i / (last || 1), y = loss => height - 24 - (height - 34) * (loss - low) / (high - low || 1);
   const [root, pointer] = canvas(width, height, "Loss at each update");
   for (const loss of new Set([low, (low + high) / 2, high])) {
@@ -225,6 +232,7 @@ function drawLoss() {
   root.append(
     svg("polyline", { class: "curve", points: points.map(([i, loss]) => `${x(i).toFixed(1)},${y(loss).toFixed(1)}`).join(" ") }),
     svg("circle", { class: "mark", style: paint("blue"), cx: x(lastAt), cy: y(lastLoss), r: 3 }),
+    ...checks.map(([i, loss]) => svg("circle", { class: "mark", style: paint("amber"), cx: x(i), cy: y(loss), r: 4 })),
     svg("text", { x: left, y: height - 4 }, "update 1"),
     svg("text", { x: width, y: height - 4, "text-anchor": "end" }, `update ${count(last + 1)}`));
   root.addEventListener("pointermove", event => {
@@ -232,7 +240,7 @@ function drawLoss() {
     tip(event, `update ${i + 1}: ${report.losses[i]?.toPrecision(5) ?? "not finite"}`);
   });
   $("loss").hidden = false;
-  $("loss").append(root);
+  $("loss").append(legend([["training", "blue"], ...checks.length ? [["validation", "amber"]] : []]), root);
 }
 
 function drawLayers() {
@@ -251,8 +259,12 @@ function drawPasses() {
     const more = i ? pass.ops - passes[i - 1].ops : 0;
     return more ? `${more > 0 ? "+" : "−"}${count(Math.abs(more))}` : "";
   };
+  const stat = value => {
+    if (!Array.isArray(value)) return typeof value === "number" ? count(value) : JSON.stringify(value);
+    return `[${value.slice(0, 8).map(stat).join(", ")}${value.length > 8 ? `, and ${value.length - 8} more` : ""}]`;
+  };
   const notes = pass => [
-    html("p", { class: "note" }, Object.entries(pass.stats).map(([name, value]) => `${name} ${value.toLocaleString("en")}`).join(" · ")),
+    html("p", { class: "note" }, Object.entries(pass.stats).map(([name, value]) => `${name} ${stat(value)}`).join(" · ")),
     (pass.remarks ?? []).map(text => html("p", {}, text)),
     (pass.warnings ?? []).map(text => html("p", { class: "bad" }, `warning: ${text}`)),
   ];
