@@ -72,6 +72,7 @@ func execute(ctx context.Context, args []string, stdin io.Reader, stdout, stderr
 	root.SetIn(stdin)
 	root.SetOut(stdout)
 	root.SetErr(stderr)
+	refuseUnknownTopics(root)
 
 	started := false // until then, any error is cobra's about the command line
 	root.PersistentPreRun = func(*cobra.Command, []string) { started = true }
@@ -90,10 +91,35 @@ func execute(ctx context.Context, args []string, stdin io.Reader, stdout, stderr
 		fmt.Fprintln(stderr, err)
 		return exitInterrupted
 	case !started:
-		err = diag.Input("%s", strings.TrimSpace(err.Error())).Hint("see `%s --help`", cmd.CommandPath())
+		err = diag.Input("%s", strings.TrimSpace(err.Error())).Hint("usage: %s; see `%s --help`", usage(cmd), cmd.CommandPath())
 	}
 	fmt.Fprintln(stderr, "error:", printable(diag.From(err).Error()))
 	return int(diag.From(err).Kind)
+}
+
+func usage(cmd *cobra.Command) string {
+	if cmd.HasSubCommands() {
+		return cmd.CommandPath() + " COMMAND"
+	}
+	return cmd.UseLine()
+}
+
+// refuseUnknownTopics makes `help` and `completion` fail on a word they do not
+// know. Left alone, they succeed, and a script saves their help as a completion.
+func refuseUnknownTopics(root *cobra.Command) {
+	root.InitDefaultHelpCmd()
+	root.InitDefaultCompletionCmd()
+	for _, cmd := range root.Commands() {
+		switch cmd.Name() {
+		case "help":
+			cmd.Args = func(_ *cobra.Command, args []string) error {
+				_, _, err := root.Find(args)
+				return err
+			}
+		case "completion":
+			cmd.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() } // only then are its arguments checked
+		}
+	}
 }
 
 // printable keeps names from a model or plugin from sending commands to the terminal.

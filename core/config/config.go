@@ -108,7 +108,8 @@ func Load(path string, vars map[string]string) (*Config, error) {
 	case err != nil:
 		return nil, diag.Input("cannot read the config: %w", err).In(path)
 	case len(text) > maxFileBytes:
-		return nil, diag.Input("this is too large to be a config; the limit is %d bytes", maxFileBytes).In(path)
+		return nil, diag.Input("this is too large to be a config; the limit is %d bytes", maxFileBytes).In(path).
+			Hint("a model or data is named inside a config, which `passmgr init MODEL` writes")
 	}
 	return Parse(path, text, vars)
 }

@@ -24,7 +24,8 @@ const (
 func clean(file string, raw []byte) ([]byte, error) {
 	text, _, err := transform.Bytes(xunicode.BOMOverride(transform.Nop), raw)
 	if err != nil || bytes.IndexByte(text, 0) >= 0 {
-		return nil, diag.Input("this is not a text file in UTF-8, or in UTF-16 with a byte-order mark").In(file).Hint("save the config as UTF-8")
+		return nil, diag.Input("this is not a text file in UTF-8, or in UTF-16 with a byte-order mark").In(file).
+			Hint("save the config as UTF-8; a model or data is named inside a config, which `passmgr init MODEL` writes")
 	}
 	c := cleaner{rest: strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(text))}
 	c.code(0, false)

@@ -44,7 +44,7 @@ type Session struct {
 	TotalUpdates int
 
 	module *ir.Module
-	exe    backend.Executable
+	exe    backend.Executable         // nil once closed
 	uses   map[string][]use           // by entry point, filled on demand
 	host   map[*ir.Var]*tensor.Tensor // whole values that replace a variable's Init
 	ran    bool
@@ -78,8 +78,14 @@ func New(ctx context.Context, m *ir.Module, exe backend.Executable) (*Session, e
 	return s, nil
 }
 
-// Close releases the backend.
-func (s *Session) Close() error { return s.exe.Close() }
+// Close releases the backend. Closing again does nothing.
+func (s *Session) Close() error {
+	exe := s.exe
+	if s.exe = nil; exe == nil {
+		return nil
+	}
+	return exe.Close()
+}
 
 // Module returns the module that the session runs.
 func (s *Session) Module() *ir.Module { return s.module }
@@ -119,6 +125,9 @@ func (s *Session) Run(ctx context.Context, inputs Batches) (*Result, error) {
 // one such as [ir.EntryForward]. State that it loads comes from the session's
 // copy on the host, and state that it stores goes there.
 func (s *Session) RunEntry(ctx context.Context, entry string, inputs Batches) (*Result, error) {
+	if s.exe == nil {
+		return nil, diag.Input("the session is closed")
+	}
 	if s.module.Entry(entry) == nil {
 		var names []string
 		for _, e := range s.module.Entries {

@@ -235,3 +235,10 @@ func TestABackendThatReturnsTooLittleIsCaught(t *testing.T) {
 	_, err = s.RunEntry(t.Context(), ir.EntryWeightsToHost, nil)
 	assert.ErrorContains(t, err, "the backend did not return 1 tensors of type f32[1]")
 }
+
+func TestAClosedSessionRefusesToRun(t *testing.T) {
+	s := open(t, drift, nil) // which closes it a second time
+	require.NoError(t, s.Close())
+	_, err := s.Run(t.Context(), nil)
+	assert.ErrorContains(t, err, "the session is closed")
+}

@@ -56,7 +56,7 @@ func TestResumingKeepsTheRandomNumbersAndTheSchedule(t *testing.T) {
 	assert.Equal(t, unbroken, train(mlpData, pipelined, "updates = 8", resumed))
 
 	train(mlpData, "", "updates = 3", "seed = 5")
-	train(mlpData, pipelined, "updates = 8", resumed)
+	train(mlpData, pipelined, "updates = 8", `resume = "out"`)
 	for name, got := range f.load("out/weights.npz") {
 		requireClose(t, want[name], got, "%s, resumed under another partition", name)
 	}

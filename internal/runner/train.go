@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"os"
+	"path/filepath"
 
 	"github.com/passmgr/passmgr/core/diag"
 	"github.com/passmgr/passmgr/core/session"
@@ -35,6 +37,9 @@ func (j *Job) train(ctx context.Context, f *feed) (err error) {
 	t := &trainer{Job: j, feed: f, microBatches: b.Accumulation * b.Replicas}
 	var resumed *checkpoint.Checkpoint
 	if path := j.Config.Run.Resume; path != "" {
+		if info, err := os.Stat(path); err == nil && info.IsDir() {
+			path = filepath.Join(path, checkpointFile)
+		}
 		if resumed, err = checkpoint.Read(path); err != nil {
 			return err
 		}
