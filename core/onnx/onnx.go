@@ -102,9 +102,9 @@ type Options struct {
 }
 
 // Import returns the model as a module with a step fragment that loads inputs,
-// computes and stores outputs. Float initializers of rank 1 or more become
-// weights of the same name and layout. What no output needs is left out: an
-// input whose values are not used at run time has no stream.
+// computes and stores outputs. Float initializers become weights of the same name
+// and layout; a scalar, only if PyTorch marks it as a parameter. What no output needs
+// is left out: an input whose values are not used at run time has no stream.
 func (m *Model) Import(ctx context.Context, o Options) (*ir.Module, error) {
 	inputs, err := m.settle(o)
 	if err != nil {

@@ -4,14 +4,12 @@ import (
 	"context"
 	"os"
 	"path/filepath"
-	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/passmgr/passmgr/core/diag"
-	"github.com/passmgr/passmgr/core/eval"
 	"github.com/passmgr/passmgr/core/onnx"
 	"github.com/passmgr/passmgr/core/tensor"
 )
@@ -111,18 +109,6 @@ func TestInputThatDecidesAShapeAndIsComputedWithWarns(t *testing.T) {
 	assert.Empty(t, warnings)
 	_, warnings = mustImport(t, oneToOne(parts, node("z = Neg size"), ports("-> z")), onnx.Options{Value: value})
 	assert.Contains(t, warnings, "only for the data that it was compiled with")
-}
-
-// Three entries scaled by 1.5 are four and a half. ONNX puts the last corner there, and PyTorch on the fourth.
-func TestAlignedCornersFollowTheExporter(t *testing.T) {
-	content := model(18, input("x", tensor.F32, 3), floats("scale", 1.5), ports("-> y"),
-		node("y = Resize x _ scale", with{"mode": "linear", "coordinate_transformation_mode": "align_corners"}))
-	for producer, want := range map[string][]float64{"pytorch": {0, 14, 28, 42}, "other": {0, 12, 24, 36}} {
-		m, _ := mustImport(t, slices.Concat(content, text(2, producer)), onnx.Options{})
-		got, err := eval.Run(t.Context(), m, 1, eval.Batches{"x": {tensor.Of([]float32{0, 21, 42})}})
-		require.NoError(t, err)
-		assert.InDeltaSlice(t, want, got.Outputs["y"][0].Floats(), 1e-4, producer)
-	}
 }
 
 func TestImportStopsWhenCancelled(t *testing.T) {

@@ -203,7 +203,7 @@ func (d *decoder) model(message []byte) *Model {
 	for f := range d.fields(message) {
 		switch f.number {
 		case 2:
-			m.Producer = d.string(f)
+			m.producer = d.string(f)
 		case modelGraph:
 			m.Graph = d.graph(d.bytes(f))
 		case 8:
@@ -290,12 +290,35 @@ func (d *decoder) graph(message []byte) *Graph {
 			g.Inputs = append(g.Inputs, d.valueInfo(d.bytes(f)))
 		case 12:
 			g.Outputs = append(g.Outputs, d.valueInfo(d.bytes(f)))
+		case 13:
+			d.role(d.bytes(f), g)
 		case 15:
 			g.Initializers = append(g.Initializers, d.sparse(d.bytes(f)))
 		}
 	}
 	d.depth--
 	return g
+}
+
+// role takes from a ValueInfoProto only its entry for [Graph.Roles].
+func (d *decoder) role(message []byte, g *Graph) {
+	var name, role []byte
+	for f := range d.fields(message) {
+		switch f.number {
+		case 1:
+			name = f.bytes
+		case 4:
+			if key, value := d.entry(f.bytes); string(key) == "pkg.torch.export.graph_signature.InputSpec.kind" {
+				role = value
+			}
+		}
+	}
+	if role != nil {
+		if g.Roles == nil {
+			g.Roles = map[string]string{}
+		}
+		g.Roles[string(name)] = string(role)
+	}
 }
 
 // reserveNodes counts a message's nodes, so that too many are refused before any is decoded.

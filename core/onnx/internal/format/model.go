@@ -17,13 +17,16 @@ const (
 // Model is a ModelProto.
 type Model struct {
 	Opsets    map[string]int // by domain; the default domain is ""
-	Producer  string
 	Graph     *Graph
 	Functions []*Function
 	Metadata  []Entry
 
-	file []byte
+	producer string
+	file     []byte
 }
+
+// ByPyTorch reports whether one of PyTorch's exporters wrote the model.
+func (m *Model) ByPyTorch() bool { return m.producer == "pytorch" }
 
 // Entry is one item of metadata.
 type Entry struct{ Key, Value string }
@@ -33,6 +36,8 @@ type Graph struct {
 	Nodes           []*Node
 	Initializers    []*Tensor
 	Inputs, Outputs []ValueInfo
+	// Roles says what PyTorch's dynamo exporter made a tensor from, such as "PARAMETER" or "BUFFER".
+	Roles map[string]string
 }
 
 // Function is a FunctionProto: an operator that the model defines for itself.

@@ -179,7 +179,7 @@ func (g *graph) noteFolded(m *ir.Module) {
 	var names []string
 	for _, t := range g.Model.Graph.Initializers {
 		x := g.tensors[t]
-		if dtype, _ := t.Type.DType(); dtype.IsFloat() && (x == nil || !x.live || !isWeight(t)) {
+		if dtype, _ := t.Type.DType(); dtype.IsFloat() && (x == nil || !x.live || !x.isWeight()) {
 			names = append(names, t.Name)
 		}
 	}

@@ -43,7 +43,7 @@ func resize(n *node) value {
 		require(s.from > 0, "an empty axis cannot be resized")
 		if transform == "align_corners" && math.Abs(s.scale*float64(s.from)-float64(s.to)) > 1e-3 {
 			// ONNX aligns the corner of the fractional size; PyTorch, that of the whole one.
-			if n.Model.Producer == "pytorch" {
+			if n.Model.ByPyTorch() {
 				s.scale = float64(s.to) / float64(s.from)
 			} else {
 				n.warn("Resize with align_corners and a scale that gives a fractional size follows ONNX, and differs from ONNX Runtime")

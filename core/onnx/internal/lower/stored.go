@@ -4,6 +4,7 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/passmgr/passmgr/core/diag"
 	"github.com/passmgr/passmgr/core/ir"
@@ -25,9 +26,16 @@ type stored struct {
 }
 
 // isWeight reports whether an initializer of the main graph can be trained.
-func isWeight(t *format.Tensor) bool {
+// Exporters store epsilons and the like as scalars, so one must be known to be a parameter.
+func (g *graph) isWeight(t *format.Tensor) bool {
 	dtype, err := t.Type.DType()
-	return err == nil && dtype.IsFloat() && len(t.Shape) > 0 && !slices.Contains(t.Shape, 0)
+	return err == nil && dtype.IsFloat() && !slices.Contains(t.Shape, 0) && (len(t.Shape) > 0 || g.Model.Graph.Roles[t.Name] == "PARAMETER")
+}
+
+// mayBeParameter reports whether a scalar came from TorchScript's exporter, which
+// stores parameters and buffers alike, and gives what it folds a name with "::".
+func (g *graph) mayBeParameter(t *format.Tensor, dtype tensor.DType) bool {
+	return len(t.Shape) == 0 && dtype.IsFloat() && g.Model.ByPyTorch() && g.Model.Graph.Roles == nil && !strings.Contains(t.Name, "::")
 }
 
 // stored returns the expression for a tensor of the model. main says whether it
@@ -47,9 +55,12 @@ func (g *graph) stored(t *format.Tensor, name string, main bool) *expr {
 	if t.IsSparse() {
 		g.spend(data.Size())
 	}
+	if main && g.Training && g.mayBeParameter(t, dtype) {
+		g.warn("the scalar %q is not trained; if it is a parameter, give it the shape [1] or export with dynamo=True", name)
+	}
 	x := g.leaf(dtype, t.Shape)
 	switch small := data.Size() <= maxReadBytes; {
-	case main && isWeight(t):
+	case main && g.isWeight(t):
 		x.stored, x.varies = &stored{name: name, class: ir.Weight, data: data}, g.Training
 	case data.Size() == 0:
 		x = g.constant(tensor.New(dtype, t.Shape...))

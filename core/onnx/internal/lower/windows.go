@@ -21,8 +21,7 @@ func windowOperators() []Operator {
 		op("GlobalMaxPool", 1, "", unary(func(x *expr) *expr { return x.reduce(maximum, span(2, x.rank())...) })),
 		op("LpPool", 1, pooling+" p", wide(lpPool)),
 		op("MaxPool", 1, pooling+" storage_order", maxPool),
-		op("MaxUnpool", 3, "kernel_shape pads strides", maxUnpool).
-			noting("an output_shape must be the natural one: ONNX and ONNX Runtime read the indices differently otherwise"),
+		op("MaxUnpool", 3, "kernel_shape pads strides", maxUnpool),
 	}
 }
 
@@ -265,11 +264,23 @@ func maxUnpool(n *node) value {
 	for axis, size := range x.shape[2:] {
 		shape[axis+2] = (size-1)*w.strides[axis] + w.kernel[axis] - w.before[axis] - w.after[axis]
 	}
+	wanted := shape
 	if n.given(2) {
-		require(slices.Equal(n.staticInts(2), shape),
-			"output_shape is %v rather than %v, and runtimes disagree on what the indices then mean", n.staticInts(2), shape)
+		wanted = n.staticInts(2)
+		checkExtents("output_shape", wanted, len(shape), 0)
 	}
-	return n.full(x.dtype, shape, 0).merge(0, len(shape)).scatter(n.in(1), x, 0, 0, replace).reshape(shape...)
+	// PyTorch's indices point into the output. ONNX's point into the natural shape, which is then padded.
+	if n.Model.ByPyTorch() {
+		shape = wanted
+	} else if !slices.Equal(wanted, shape) {
+		n.warn("MaxUnpool with an output_shape other than the natural one follows ONNX, and differs from ONNX Runtime")
+	}
+	y := n.full(x.dtype, shape, 0).merge(0, len(shape)).scatter(n.in(1), x, 0, 0, replace).reshape(shape...)
+	for axis, size := range wanted {
+		require(size >= shape[axis], "output_shape is %v, which is smaller than the natural %v", wanted, shape)
+		y = y.resized(axis, size)
+	}
+	return y
 }
 
 func col2im(n *node) value {
