@@ -2,12 +2,16 @@ package main
 
 import (
 	"fmt"
+	"math"
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 	"time"
 
 	"github.com/rogpeppe/go-internal/testscript"
+
+	"github.com/passmgr/passmgr/core/report"
 )
 
 // TestMain puts this binary on the PATH as passmgr, and as a plugin.
@@ -45,6 +49,16 @@ var scriptCommands = map[string]func(ts *testscript.TestScript, negated bool, ar
 			}
 		}
 		ts.Fatalf("%s never appeared", args[0])
+	},
+	// same-losses A B compares the loss curves in two folders of results.
+	"same-losses": func(ts *testscript.TestScript, _ bool, args []string) {
+		a, err := report.Read(ts.MkAbs(args[0]))
+		ts.Check(err)
+		b, err := report.Read(ts.MkAbs(args[1]))
+		ts.Check(err)
+		if len(a.Losses) == 0 || !slices.EqualFunc(a.Losses, b.Losses, func(x, y float64) bool { return math.Abs(x-y) <= 1e-4*math.Abs(x) }) {
+			ts.Fatalf("the losses are %v and %v", a.Losses, b.Losses)
+		}
 	},
 	// copy FOLDER copies what is in it to the working folder.
 	"copy": func(ts *testscript.TestScript, _ bool, args []string) {

@@ -163,6 +163,9 @@ func (r *Report) layerOfBuffer(b memory.Buffer, at memory.Moment) string {
 	case b.Value.Def.Var() != nil:
 		return r.varLayers[b.Value.Def.Var()]
 	}
+	if v := loadedFrom(b.Value); v != nil {
+		return r.varLayers[v]
+	}
 	for _, site := range at[:max(len(at)-1, 0)] {
 		call, def := site.Func.Ops[site.Index], b.Value.Def
 		if inner := call.Callee().Ops; callsForLayer(call) && def.ID < len(inner) && inner[def.ID] == def {
@@ -181,6 +184,26 @@ func (r *Report) layerOfBuffer(b memory.Buffer, at memory.Moment) string {
 	return layerOf(v.Def)
 }
 
+// loadedFrom returns the variable that v is a copy of, from remote memory or the host, or nil.
+func loadedFrom(v *ir.Value) *ir.Var {
+	if v.Def == nil {
+		return nil
+	}
+	for _, t := range v.Def.Transfers() {
+		switch symbol := t.Symbol.(type) {
+		case *ir.Var:
+			if t.Value == v {
+				return symbol
+			}
+		case *ir.Stream:
+			if t.Value == v {
+				return symbol.Var
+			}
+		}
+	}
+	return nil
+}
+
 func describe(b memory.Buffer) string {
 	switch {
 	case b.Var != nil:
@@ -189,6 +212,8 @@ func describe(b memory.Buffer) string {
 		return ""
 	case b.Pad:
 		return "landing pad " + b.Value.Type.String()
+	case loadedFrom(b.Value) != nil:
+		return loadedFrom(b.Value).Name + " " + b.Value.Type.String()
 	case b.Value.Name == "" && b.Value.Def != nil:
 		return b.Value.Def.Kind.String() + " " + b.Value.Type.String()
 	}

@@ -10,12 +10,14 @@ import (
 
 	"github.com/passmgr/passmgr/core/config"
 	"github.com/passmgr/passmgr/core/manager"
-	"github.com/passmgr/passmgr/core/option"
 	"github.com/passmgr/passmgr/core/report"
 )
 
 // adviceBudget is the work after which no more remedies are tried singly; see bench.work.
-const adviceBudget = 500_000
+const adviceBudget = 900_000
+
+// mostAdvice is how many changes are worth reading about.
+const mostAdvice = 5
 
 // A remedy is one change that a user can make to a config.
 type remedy struct {
@@ -26,8 +28,8 @@ type remedy struct {
 }
 
 // Advise compiles c, which gave figures that do not fit, with each of the
-// changes most likely to help, and returns those that do, best first. If none
-// is enough, it also tries them together. The manager needs its Log and Progress.
+// changes most likely to help, and returns those that do, best first. It also
+// tries them together. The manager needs its Log and Progress.
 func Advise(ctx context.Context, m *manager.Manager, c *config.Config, figures report.Figures) ([]report.Advice, error) {
 	s := &search{bench: newBench(m)}
 	user, err := s.adopt(c)
@@ -52,25 +54,28 @@ func Advise(ctx context.Context, m *manager.Manager, c *config.Config, figures r
 			helpful = append(helpful, r)
 		}
 	}
+	helpful = append(helpful, s.combine(ctx, helpful)...)
 	slices.SortStableFunc(helpful, func(a, b remedy) int { return compareTrials(a.trial, b.trial) })
-	if len(helpful) > 1 && !helpful[0].trial.Fits {
-		helpful = slices.Concat(s.combine(ctx, helpful), helpful)
-	}
 	var advice []report.Advice
-	for _, r := range helpful {
+	for _, r := range helpful[:min(len(helpful), mostAdvice)] {
 		advice = append(advice, report.Advice{Change: r.text, Fits: r.trial.Fits, Fullness: r.trial.Fullness(), SamplesPerSecond: r.trial.speed()})
 	}
 	return advice, ctx.Err()
 }
 
-// combine adds remedies to the first until the model fits. It returns one remedy, or none if nothing adds to the first.
+// combine starts from the most promising remedy and, if that is not enough, adds
+// the others until the model fits. It returns the whole as one remedy, or else none.
 func (s *search) combine(ctx context.Context, singles []remedy) []remedy {
+	if len(singles) < 2 {
+		return nil
+	}
+	slices.SortStableFunc(singles, func(a, b remedy) int { return cmp.Compare(b.trial.promise(), a.trial.promise()) })
 	texts, best := []string{singles[0].text}, singles[0].trial
 	for _, r := range singles[1:] {
 		if best.Fits || s.work >= 2*adviceBudget {
 			break
 		}
-		if t := s.try(ctx, r.change(best.plan)); t != nil && t.Fullness() < best.Fullness()*(1-4*notable) {
+		if t := s.try(ctx, r.change(best.plan)); t != nil && (t.Fits || t.Fullness() < best.Fullness()*(1-4*notable)) {
 			texts, best = append(texts, r.text), t
 		}
 	}
@@ -101,24 +106,19 @@ func (s *search) remedies(t *Trial, model *manager.Model) (all []remedy) {
 	offer(ipus > 1 && whole, peak, plan.spread, `add pass "partition" {} and pass "pipeline" {}, to use all %d IPUs`, ipus)
 	offer(p.splitByHand(), 0.3*peak, plan.spread, "remove partition's split_before and ipus, so that it chooses")
 	more := ipus << int(math.Ceil(math.Log2(min(max(t.Fullness(), 2), mostIPUs))))
-	offer(more <= mostIPUs && !(whole && ipus > 1), 0.3*peak, func(p plan) plan { return p.withIPUs(more) },
-		`set ipus = %d, with pass "partition" {} and pass "pipeline" {}`, more)
+	text := fmt.Sprintf("set ipus = %d", more)
+	if !p.has(pipeline) || p.splitByHand() {
+		text += `, with a plain pass "partition" {} and pass "pipeline" {}`
+	}
+	offer(more <= mostIPUs && !(whole && ipus > 1), 0.4*peak, func(p plan) plan { return p.withIPUs(more) }, "%s", text)
 	if t.ioFullness() > 1 {
 		tiles := 2 * int(math.Ceil(0.55*t.ioFullness()*float64(p.Target.IOTiles)))
 		offer(true, peak, func(p plan) plan { return p.withIOTiles(tiles) }, "set io_tiles = %d", tiles)
 	}
 
-	size := s.largestSize(t)
-	if size == 0 {
-		size = 1
-	}
-	if resized := s.resize(p, size); s.microIsFree {
-		offer(size < s.sizeOf(t), scaling, func(p plan) plan { return s.resize(p, size) }, "set micro_batch = %d and accumulation = %d%s",
-			resized.Model.MicroBatch, resized.accumulation(), map[bool]string{true: ", and remove batchserial"}[p.has(batchserial)])
-	} else {
-		offer(size < s.sizeOf(t), scaling, func(p plan) plan { return s.resize(p, size) },
-			`use pass "batchserial" with %s`, strings.Trim(option.Format(map[string]any(resized.options(batchserial))), "{ }"))
-	}
+	size := max(s.largestSize(t), 1)
+	shrink := func(p plan) plan { return s.resize(p, size) }
+	offer(size < s.sizeOf(t), scaling, shrink, "%s", describeResize(p, shrink(p)))
 	offer(p.trains() && !p.has(recompute), 0.8*scaling, func(p plan) plan { return p.add(recompute) }, `add pass "recompute" {}`)
 	offer(!p.has(outline), 0.7*float64(u.CodeBytes), func(p plan) plan { return p.add(outline) }, `add pass "outline" {}`)
 	offloading(p.trains(), u.StateBytes, optimizerState)
@@ -129,4 +129,19 @@ func (s *search) remedies(t *Trial, model *manager.Model) (all []remedy) {
 
 	slices.SortStableFunc(all, func(a, b remedy) int { return cmp.Compare(b.saves, a.saves) })
 	return all
+}
+
+func describeResize(from, to plan) string {
+	if to.Model.MicroBatch == from.Model.MicroBatch && to.has(batchserial) {
+		text := fmt.Sprintf(`use pass "batchserial" with factor = %d`, to.slices())
+		if method := to.options(batchserial).String("method"); method != "" {
+			text += fmt.Sprintf(" and method = %q", method)
+		}
+		return text
+	}
+	text := fmt.Sprintf("set micro_batch = %d and accumulation = %d", to.Model.MicroBatch, to.accumulation())
+	if from.has(batchserial) {
+		text += `, and remove pass "batchserial"`
+	}
+	return text
 }

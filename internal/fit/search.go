@@ -11,7 +11,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"math"
 	"slices"
 
 	"github.com/passmgr/passmgr/core/config"
@@ -24,8 +23,6 @@ const (
 	budget = 3_600_000
 	// A trial is worth going on from while its promise is this share of the best speed.
 	worthwhile = 0.95
-	// A trial that does not fit promises its speed over this power of its fullness.
-	overflowPenalty = 3
 	// A trial less full than this is left for small savings to mend, rather than a smaller size.
 	nearMiss = 1.1
 	// startingTries bounds the sizes that are tried for one way of saving memory.
@@ -43,6 +40,8 @@ type Result struct {
 	Larger *Trial
 	// Notes tell the user what was not searched, and why.
 	Notes []string
+
+	layers map[string]string // of each node
 }
 
 // Best returns the first of r.Ranked.
@@ -94,7 +93,7 @@ func Search(ctx context.Context, m *manager.Manager, c *config.Config, effort fl
 	if drawsRandomNumbers(model.Module) && r.Best().plan.Model.MicroBatch != user.Model.MicroBatch {
 		r.Notes = append(r.Notes, `dropout draws other masks at another micro-batch, as it would with another seed; fit { keep = ["micro_batch"] } prevents that`)
 	}
-	r.Compiled = len(s.tried)
+	r.Compiled, r.layers = len(s.tried), layersOfNodes(model.Module)
 	return r, ctx.Err()
 }
 
@@ -231,7 +230,7 @@ func (s *search) record(t *Trial) {
 func (s *search) mostPromising() (chosen *Trial) {
 	promise := func(t *Trial) float64 { return 1 / t.Fullness() }
 	if s.anyFits() {
-		promise = func(t *Trial) float64 { return t.speed() / math.Pow(max(t.Fullness(), 1), overflowPenalty) }
+		promise = (*Trial).promise
 	}
 	most := worthwhile * promise(s.ranked()[0])
 	for _, t := range s.trials {

@@ -3,6 +3,7 @@ package fit
 import (
 	"context"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 
@@ -27,6 +28,9 @@ func (t *Trial) Fullness() float64 {
 }
 
 func (t *Trial) speed() float64 { return t.Step.SamplesPerSecond }
+
+// promise guesses the speed that is left once t has been made to fit.
+func (t *Trial) promise() float64 { return t.speed() / math.Pow(max(t.Fullness(), 1), 3) }
 
 // share returns some part of the memory of all IPUs, over their capacity.
 func (t *Trial) share(part func(report.IPU) int64) float64 {

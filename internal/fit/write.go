@@ -8,6 +8,7 @@ import (
 
 	"github.com/passmgr/passmgr/core/config"
 	"github.com/passmgr/passmgr/core/diag"
+	"github.com/passmgr/passmgr/core/ir"
 	"github.com/passmgr/passmgr/core/report"
 )
 
@@ -40,6 +41,8 @@ func (r *Result) Summary(w io.Writer) error {
 		for i, stage := range stages {
 			if i == 0 {
 				stage.From = "the inputs"
+			} else if layer := r.layers[stage.From]; layer != "" && layer != stage.From {
+				stage.From = fmt.Sprintf("node %q, inside %s", stage.From, layer)
 			}
 			fmt.Fprintf(&s, "  stage %d on IPU %d, from %s\n", i, stage.IPU, stage.From)
 		}
@@ -49,6 +52,18 @@ func (r *Result) Summary(w io.Writer) error {
 	}
 	_, err := io.WriteString(w, s.String())
 	return err
+}
+
+func layersOfNodes(m *ir.Module) map[string]string {
+	layers := map[string]string{}
+	for _, f := range m.Funcs {
+		for _, op := range f.Ops {
+			if node := op.Origin.Node; node != nil {
+				layers[node.Name] = node.Layer
+			}
+		}
+	}
+	return layers
 }
 
 // Overflow returns nil if the best trial fits, and otherwise an error that says what would.

@@ -16,6 +16,9 @@ import (
 func longestLife(m *ir.Module, t target.Target, chosen func(*ir.Value) bool) (text string) {
 	liveness, most := memory.Analyze(m, t), -1.0
 	for _, f := range m.Funcs {
+		if slices.ContainsFunc(m.Entries, func(e ir.Entry) bool { return e.Func == f && e.Name != ir.EntryMain }) {
+			continue // it only loads or saves state
+		}
 		var elapsed []int64
 		for _, op := range f.Ops {
 			for _, v := range op.Results {

@@ -30,7 +30,7 @@ var (
 	phased     = &aspect{"phase", []string{"phases"}}
 	sliced     = &aspect{"slices", []string{"factor"}}
 	copied     = &aspect{"copied to", []string{"split_before"}}
-	weighted   = &aspect{"weights", []string{"tensors", "to"}}
+	weighted   = &aspect{"weights", []string{"tensors", "to", "split_before"}}
 	trained    = &aspect{"gradient", []string{"frozen", "split_before"}}
 	optimized  = &aspect{"optimizer state", []string{"tensors", "kind", "split_before"}}
 	backward   = &aspect{"backward pass", []string{"checkpoints", "mode"}}
