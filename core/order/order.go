@@ -78,6 +78,10 @@ func (m *memory) problem(f *ir.Func) (*problem, error) {
 	return p, nil
 }
 
+// recent serves callers that bring no cache. Several passes order the same
+// functions, and a search over configurations compiles many that recur.
+var recent = schedule.NewCache(16 << 20)
+
 func (m *memory) reorder(ctx context.Context, f *ir.Func, o schedule.Options) (Outcome, error) {
 	if err := ctx.Err(); err != nil {
 		return Outcome{}, err
@@ -89,6 +93,9 @@ func (m *memory) reorder(ctx context.Context, f *ir.Func, o schedule.Options) (O
 	before, err := measure(p.graph)
 	if err != nil {
 		return Outcome{}, err
+	}
+	if o.Cache == nil {
+		o.Cache = recent
 	}
 	after, err := schedule.Solve(ctx, p.graph, o)
 	if err != nil {

@@ -36,32 +36,17 @@ func (m *merger) mostHeld(place ir.Place) int64 {
 	return m.target.Capacity(false) / 8
 }
 
-// merge merges what memory allows. Each merge is checked against what is free
-// where it stands, but merges in a function and its callers add up, and the
-// scheduler and the buffer plan have the last word. So a result that is close
-// to capacity is put to them, and done again with less if it no longer fits.
 func merge(ctx context.Context, u *pass.Unit, o Options) error {
 	m := &merger{Options: o, m: u.Module, target: u.Target}
 	pipeline, _ := u.Earlier("pipeline")
 	m.oneWay = pipeline.Options.String("update") == "overlap_memory_optimized"
 	m.m.Renumber()
 	before := countTransfers(m.m)
-	var explanation string
-	for _, m.share = range []float64{1, 0.5, 0.125, 0} {
-		undo := m.snapshot()
-		var fitted bool
-		explanation, fitted = m.attempt()
-		if !fitted || m.share == 0 || m.roomy() {
-			break
-		}
-		if fits, err := m.fits(ctx); err != nil {
-			return err
-		} else if fits {
-			break
-		}
-		undo()
+	explanation, err := m.mergeWhatFits(ctx)
+	if err != nil {
+		return err
 	}
-	if m.share < 1 {
+	if m.share < shares[0] {
 		u.Remark("merges use only %g of the free memory, since with more the model does not fit", m.share)
 	}
 	if explanation != "" {
@@ -70,6 +55,35 @@ func merge(ctx context.Context, u *pass.Unit, o Options) error {
 	u.Stat("segments_before", before)
 	u.Stat("segments", countTransfers(m.m))
 	return ctx.Err()
+}
+
+// The shares of the free memory to try. Even the first leaves room for gaps between buffers.
+var shares = []float64{0.5, 0.125, 0}
+
+// mergeWhatFits checks each merge against what is free where it stands. But merges
+// in a function and its callers add up, and the scheduler and the buffer plan
+// have the last word. So a result that is close to capacity is put to them, and
+// done again with less if it no longer fits.
+func (m *merger) mergeWhatFits(ctx context.Context) (explanation string, err error) {
+	for _, m.share = range shares {
+		undo := m.snapshot()
+		var fitted bool
+		if explanation, fitted = m.attempt(); !fitted || m.share == 0 || m.roomy() {
+			break
+		}
+		if fits, err := m.fits(ctx); fits || err != nil {
+			return explanation, err
+		}
+		if undo(); m.share == shares[0] {
+			if fitted, err = m.fits(ctx); !fitted && err == nil { // gaps make it too large even unmerged
+				explanation, _ = m.attempt()
+			}
+			if !fitted {
+				return explanation, err
+			}
+		}
+	}
+	return explanation, nil
 }
 
 func countTransfers(m *ir.Module) (n int) {
@@ -145,7 +159,10 @@ func (m *merger) roomy() bool {
 	})
 }
 
+// fits foresees the scheduler and the buffer plan. It puts the ops back as they
+// were, so that the scheduler meets the same problems again and gives the same answers.
 func (m *merger) fits(ctx context.Context) (bool, error) {
+	defer m.snapshot()()
 	if _, err := order.Module(ctx, m.m, schedule.Options{}); err != nil {
 		return false, err
 	}

@@ -39,9 +39,6 @@ it is not listed; list it to set its options.`,
 	Run:        run,
 })
 
-// A search over configurations compiles many modules that share most of their functions.
-var cache = schedule.NewCache(16 << 20)
-
 func run(ctx context.Context, u *pass.Unit, o Options) error {
 	objective, err := schedule.ParseObjective(o.Objective)
 	if err != nil {
@@ -56,7 +53,7 @@ func run(ctx context.Context, u *pass.Unit, o Options) error {
 			return err
 		}
 	}
-	outcomes, err := order.Module(ctx, u.Module, schedule.Options{Objective: objective, Effort: o.Effort, Cache: cache})
+	outcomes, err := order.Module(ctx, u.Module, schedule.Options{Objective: objective, Effort: o.Effort})
 	if err != nil {
 		return err
 	}
