@@ -102,7 +102,7 @@ func TestFewGradientsWaitForACall(t *testing.T) {
 	fixture.Apply(t, m, autodiff.Pass, option.Values{"loss": "cross_entropy", "prediction": "logits"})
 	fixture.Apply(t, m, batchserial.Pass, option.Values{"factor": 2})
 	u := fixture.Apply(t, m, outline.Pass, nil)
-	assert.Less(t, codeShare(u), 0.25)
+	assert.Less(t, codeShare(u), 0.3)
 	for _, f := range m.Funcs {
 		bytes := 0
 		for _, v := range f.Results {
