@@ -24,6 +24,8 @@ import (
 	"github.com/passmgr/passmgr/core/manager"
 	"github.com/passmgr/passmgr/core/pass"
 	"github.com/passmgr/passmgr/core/tensor"
+	"github.com/passmgr/passmgr/passes/autodiff"
+	"github.com/passmgr/passmgr/passes/optimizer"
 	"github.com/passmgr/passmgr/passes/programs"
 	"github.com/passmgr/passmgr/passes/schedule"
 )
@@ -188,6 +190,31 @@ func TestVerifyNamesThePassAndTheLayer(t *testing.T) {
 	_, err = m.Compile(t.Context(), configOf(t, "mlp", "harmless", "wrong", "harmless"), nil)
 	require.ErrorContains(t, err, `plugins.hcl:2:1: pass "wrong": it changed the results`)
 	assert.Regexp(t, `the first tensor to differ .*/3/Tanh`, err.Error())
+}
+
+func TestVerifySeesAWrongGradientUnderASmallLearningRate(t *testing.T) {
+	m := newManager(spec{Name: "halve", Run: func(ctx context.Context, u *pass.Unit, _ options) error {
+		return u.Module.Rewrite(ctx, func(b *ir.Builder, op *ir.Op) error {
+			if op.Kind == ir.Accumulate && ir.NoteOwner.Of(op.Var().Notes) == "6.weight" {
+				b.Accumulate(op.Var(), b.Scale(op.Args[0], 0.5))
+				b.Replace(op)
+			}
+			return nil
+		})
+	}})
+	m.Registry.Passes, m.Verify = append(m.Registry.Passes, autodiff.Pass, optimizer.Pass), true
+	_, err := m.Compile(t.Context(), configOf(t, "mlp", `pass "autodiff" { loss = "mse" }`, `pass "optimizer" { lr = 1e-5 }`, "halve"), nil)
+	assert.ErrorContains(t, err, `pass "halve": it changed the results: the update of "6.weight"`)
+}
+
+func TestVerifySaysWhatItCannotCheck(t *testing.T) {
+	var log bytes.Buffer
+	m := newManager(spec{Name: "early"}, spec{Name: "late", NeedsLoops: true})
+	m.Verify, m.Log = true, hclog.New(&hclog.LoggerOptions{Output: &log, Level: hclog.Warn})
+	_, err := m.Compile(t.Context(), configOf(t, "mlp", `data { synthetic = "normal" }`, "early", "late"), nil)
+	require.NoError(t, err)
+	assert.Contains(t, log.String(), `pass "late" is not verified`)
+	assert.NotContains(t, log.String(), "early")
 }
 
 func TestEachDumpParses(t *testing.T) {

@@ -93,6 +93,10 @@ func (p *pipeline) runChecked(ctx context.Context, i int) error {
 		p.verifier = verifier{}
 		return nil
 	}
+	if ir.NoteSynthetic.In(p.module.Notes) && p.module.Entry(ir.EntryMain) != nil {
+		p.warn("pass %q is not verified, since with synthetic data the finished program has no inputs or outputs; remove synthetic and use `passmgr compile --verify`", s.Name)
+		return nil
+	}
 	p.progress("verify "+s.Name, i, len(p.steps)+1)
 	return guard.Run(ctx, func() error { return p.verifier.compare(ctx, before, p.module) })
 }

@@ -54,9 +54,14 @@ func FuzzRead(f *testing.F) {
 	var written bytes.Buffer
 	require.NoError(f, sample.Write(&written))
 	f.Add(written.Bytes())
+	f.Add([]byte(`{"format":1,"updates":3,"epoch":1,"sample":32,"samples":96}`))
 	f.Fuzz(func(t *testing.T, content []byte) {
-		if _, err := read(t, content); err != nil {
-			require.Equal(t, diag.BadInput, diag.From(err).Kind)
+		var asHeader bytes.Buffer // in a whole file, the checksum would stop any change to it
+		require.NoError(t, arrays.WriteAll(&asHeader, map[string]*tensor.Tensor{headerName: tensor.Of(content)}))
+		for _, file := range [][]byte{content, asHeader.Bytes()} {
+			if _, err := read(t, file); err != nil {
+				require.Equal(t, diag.BadInput, diag.From(err).Kind)
+			}
 		}
 	})
 }
