@@ -18,6 +18,7 @@ import (
 	"github.com/passmgr/passmgr/passes/autodiff"
 	"github.com/passmgr/passmgr/passes/batchserial"
 	"github.com/passmgr/passmgr/passes/exchange"
+	"github.com/passmgr/passmgr/passes/offload"
 	"github.com/passmgr/passmgr/passes/optimizer"
 	"github.com/passmgr/passmgr/passes/outline"
 	"github.com/passmgr/passmgr/passes/partition"
@@ -29,7 +30,7 @@ import (
 
 var compiler = manager.Manager{Registry: manager.Registry{
 	Passes: []*pass.Pass{
-		autodiff.Pass, optimizer.Pass, partition.Pass, recompute.Pass, batchserial.Pass,
+		autodiff.Pass, optimizer.Pass, partition.Pass, recompute.Pass, offload.Pass, batchserial.Pass,
 		pipeline.Pass, outline.Pass, exchange.Pass, programs.Pass, schedule.Pass,
 	},
 	Backends: []*backend.Backend{Backend},
@@ -51,13 +52,14 @@ pass "optimizer" {
 var arrangements = []struct {
 	ipus, replicas, ioTiles int
 	training                bool
-	passes                  string
+	passes                  []string
 }{
-	{3, 1, 0, false, `pass "partition" {}` + "\n" + `pass "pipeline" {}` + "\n" + `pass "exchange" {}`},
-	{1, 2, 32, false, `pass "batchserial" { factor = 2 }` + "\n" + `pass "exchange" { overlap = "loops" }`},
-	{1, 3, 0, true, `pass "recompute" {}` + "\n" + `pass "outline" { min_ops = 2 }`},
-	{2, 1, 0, true, `pass "partition" {}` + "\n" + `pass "pipeline" { stash = "remote" }` + "\n" + `pass "exchange" {}`},
-	{1, 1, 0, true, `pass "batchserial" {` + "\nfactor = 2\nmethod = \"loop\"\n}"},
+	{3, 1, 0, false, []string{`"partition" {}`, `"pipeline" {}`, `"exchange" {}`}},
+	{1, 2, 32, false, []string{`"batchserial" { factor = 2 }`, `"exchange" { overlap = "loops" }`}},
+	{1, 3, 0, true, []string{`"recompute" {}`, `"offload" { tensors = ["optimizer_state", "weights"] }`, `"outline" { min_ops = 2 }`}},
+	{2, 1, 0, true, []string{`"partition" {}`, `"pipeline" { stash = "remote" }`, `"exchange" {}`}},
+	{1, 1, 0, true, []string{"\"batchserial\" {\nfactor = 2\nmethod = \"loop\"\n}"}},
+	{2, 1, 32, true, []string{`"offload" { phases = 3 }`, `"batchserial" { factor = 2 }`, `"exchange" {}`}},
 }
 
 // The models that train have dropout, so this also shows that both backends draw the same random numbers.
@@ -68,7 +70,10 @@ func TestRandomModelsEqualTheModelBackend(t *testing.T) {
 		if a.training {
 			text += training
 		}
-		c, err := config.Parse("plugins.hcl", []byte(text+"\n"+a.passes+"\nbackend \"ipu\" {}"), nil)
+		for _, block := range a.passes {
+			text += "\npass " + block
+		}
+		c, err := config.Parse("plugins.hcl", []byte(text+"\nbackend \"ipu\" {}"), nil)
 		require.NoError(t, err)
 		graph := randomgraph.New(seed, randomgraph.Options{Training: a.training, Replicas: a.replicas})
 		compiled, err := compiler.Compile(t.Context(), c, &manager.Model{Module: graph})
