@@ -59,9 +59,9 @@ Tensor Builder::tensor() { return tensors.at(parseInteger(word().substr(1))); }
 
 poplar::Type Builder::type() {
   const Named<poplar::Type> types[] = {
-      {"bool", poplar::BOOL},        {"i8", poplar::SIGNED_CHAR},     {"i16", poplar::SHORT},
-      {"i32", poplar::INT},          {"u8", poplar::UNSIGNED_CHAR},   {"u16", poplar::UNSIGNED_SHORT},
-      {"u32", poplar::UNSIGNED_INT}, {"f16", poplar::HALF},           {"f32", poplar::FLOAT},
+      {"bool", poplar::BOOL},        {"i8", poplar::SIGNED_CHAR},   {"i16", poplar::SHORT},
+      {"i32", poplar::INT},          {"u8", poplar::UNSIGNED_CHAR}, {"u16", poplar::UNSIGNED_SHORT},
+      {"u32", poplar::UNSIGNED_INT}, {"f16", poplar::HALF},         {"f32", poplar::FLOAT},
   };
   return lookUp(types, word());
 }
@@ -96,7 +96,8 @@ void Builder::spread(const Tensor &t) {
   const poplar::Target &target = graph().getTarget();
   const std::size_t tiles = target.getNumTiles(), width = target.getTypeSize(t.elementType());
   const std::size_t count = t.numElements(), grain = grainBytes / width;
-  const std::size_t share = (std::max((count + tiles - 1) / tiles, leastBytes / width) + grain - 1) / grain * grain;
+  const std::size_t share =
+      (std::max((count + tiles - 1) / tiles, leastBytes / width) + grain - 1) / grain * grain;
   const Tensor flat = t.flatten();
   for (std::size_t at = 0; at < count; at += share) {
     graph().setTileMapping(flat.slice(at, std::min(at + share, count)), here->nextTile);

@@ -22,7 +22,8 @@ void loadCode(Builder &b) {
   const std::size_t index = b.integer();
   const poplar::Function &function = b.functions.at(index);
   if (!b.functionBuffers.count(index))
-    b.functionBuffers.emplace(index, b.root.addFunctionBuffer(function, poplar::FunctionBufferMappingType::REMOTE));
+    b.functionBuffers.emplace(index,
+                              b.root.addFunctionBuffer(function, poplar::FunctionBufferMappingType::REMOTE));
   b.sequence().add(program::Copy(b.functionBuffers.at(index), function, b.name));
 }
 

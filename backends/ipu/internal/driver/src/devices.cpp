@@ -8,18 +8,22 @@ namespace driver {
 namespace {
 
 std::string describe(const poplar::Target &target, bool remoteMemory) {
-  if (target.getTypeSize(poplar::HALF) != 2) throw std::runtime_error("this device's half is not two bytes wide");
+  if (target.getTypeSize(poplar::HALF) != 2)
+    throw std::runtime_error("this device's half is not two bytes wide");
   return quote(unverified::architecture(target)) + " " + std::to_string(target.getNumIPUs()) + " " +
          std::to_string(target.getTilesPerIPU()) + " " + std::to_string(remoteMemory);
 }
 
 } // namespace
 
-std::string Server::version(Words &) { return quote(poplar::versionString()) + " " + quote(poplar::packageHash()); }
+std::string Server::version(Words &) {
+  return quote(poplar::versionString()) + " " + quote(poplar::packageHash());
+}
 
 // Attaching is the only way to learn whether a device is free.
 std::string Server::devices(Words &) {
-  for (poplar::Device &single : poplar::DeviceManager::createDeviceManager().getDevices(poplar::TargetType::IPU, 1)) {
+  for (poplar::Device &single :
+       poplar::DeviceManager::createDeviceManager().getDevices(poplar::TargetType::IPU, 1)) {
     const bool free = single.attach();
     send("device " + std::to_string(single.getId()) + " " + std::to_string(free) + " " +
          describe(single.getTarget(), free && single.supportsRemoteBuffers()));

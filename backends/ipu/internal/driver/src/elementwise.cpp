@@ -101,7 +101,8 @@ void fill(Builder &b) {
   const Tensor t = b.tensor();
   const std::int64_t value = b.integer();
   if (t.elementType() == poplar::INT) popops::fill(b.graph(), t, b.sequence(), int(value), b.name);
-  else if (t.elementType() == poplar::UNSIGNED_INT) popops::fill(b.graph(), t, b.sequence(), unsigned(value), b.name);
+  else if (t.elementType() == poplar::UNSIGNED_INT)
+    popops::fill(b.graph(), t, b.sequence(), unsigned(value), b.name);
   else popops::fill(b.graph(), t, b.sequence(), floatFromBits(value), b.name);
 }
 

@@ -66,7 +66,8 @@ std::string Server::connect(Words &request) {
     for (unsigned replica = 0; replica < replicas; ++replica) {
       Queue &queue = queues.emplace_back(toHost, bytes);
       if (toHost) {
-        engine.value().connectStreamToCallback(fifoHandle(fifo), replica, [&queue](void *from) { queue.put(from); });
+        engine.value().connectStreamToCallback(fifoHandle(fifo), replica,
+                                               [&queue](void *from) { queue.put(from); });
       } else {
         std::unique_ptr<poplar::StreamCallback> source = std::make_unique<Queue::Source>(queue);
         engine.value().connectStreamToCallback(fifoHandle(fifo), replica, std::move(source));
@@ -76,7 +77,8 @@ std::string Server::connect(Words &request) {
   return "";
 }
 
-// The words are the program, and then each queue that is fed and the size of its data, which follows the line.
+// The words are the program, and then each queue that is fed and the size of its data, which follows the
+// line.
 std::string Server::run(Words &request) {
   const unsigned index = request.integer();
   while (!request.done()) {
@@ -86,7 +88,8 @@ std::string Server::run(Words &request) {
   engine.value().run(index);
   for (std::size_t i = 0; i < queues.size(); ++i) {
     const std::string bytes = queues[i].drain();
-    if (queues[i].toHost && !bytes.empty()) send("data " + std::to_string(i) + " " + std::to_string(bytes.size()), bytes);
+    if (queues[i].toHost && !bytes.empty())
+      send("data " + std::to_string(i) + " " + std::to_string(bytes.size()), bytes);
   }
   return "";
 }

@@ -46,13 +46,15 @@ void lookupTable(Builder &b) {
   const poplar::Type type = b.type();
   const Shape shape = b.shape();
   const Lookup lookup(b, type, shape, b.integer());
-  b.define(popops::createSliceableTensor(b.graph(), type, shape, {0}, {1}, lookup.plan, lookup.options, b.name));
+  b.define(
+      popops::createSliceableTensor(b.graph(), type, shape, {0}, {1}, lookup.plan, lookup.options, b.name));
 }
 
 void multiSlice(Builder &b) {
   const Tensor t = b.tensor(), rows = b.tensor();
   const Lookup lookup(b, t.elementType(), t.shape(), rows.dim(0));
-  b.define(popops::multiSlice(b.graph(), t, rows, {0}, {1}, b.sequence(), lookup.plan, lookup.options, b.name));
+  b.define(
+      popops::multiSlice(b.graph(), t, rows, {0}, {1}, b.sequence(), lookup.plan, lookup.options, b.name));
 }
 
 void multiUpdate(Builder &b) {
@@ -63,9 +65,11 @@ void multiUpdate(Builder &b) {
     popops::multiUpdateAdd(b.graph(), t, updates, rows, b.tensor(), {0}, {1}, b.sequence(), lookup.plan,
                            lookup.options, b.name);
   } else if (operation == "max") {
-    popops::multiUpdateMax(b.graph(), t, updates, rows, {0}, {1}, b.sequence(), lookup.plan, lookup.options, b.name);
+    popops::multiUpdateMax(b.graph(), t, updates, rows, {0}, {1}, b.sequence(), lookup.plan, lookup.options,
+                           b.name);
   } else {
-    popops::multiUpdateMul(b.graph(), t, updates, rows, {0}, {1}, b.sequence(), lookup.plan, lookup.options, b.name);
+    popops::multiUpdateMul(b.graph(), t, updates, rows, {0}, {1}, b.sequence(), lookup.plan, lookup.options,
+                           b.name);
   }
 }
 

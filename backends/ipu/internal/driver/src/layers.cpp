@@ -15,8 +15,9 @@ void matMulOperand(Builder &b) {
   const bool right = b.flag();
   const poplar::Type type = b.type();
   const Shape lhs = b.shape(), rhs = b.shape();
-  b.define(right ? poplin::createMatMulGroupedInputRHS(b.graph(), type, type, lhs, rhs, b.name, {}, &b.plans)
-                 : poplin::createMatMulGroupedInputLHS(b.graph(), type, type, lhs, rhs, b.name, {}, &b.plans));
+  b.define(right
+               ? poplin::createMatMulGroupedInputRHS(b.graph(), type, type, lhs, rhs, b.name, {}, &b.plans)
+               : poplin::createMatMulGroupedInputLHS(b.graph(), type, type, lhs, rhs, b.name, {}, &b.plans));
 }
 
 void matMul(Builder &b) {
@@ -47,22 +48,26 @@ void convOperand(Builder &b) {
 
 void conv(Builder &b) {
   const Tensor x = b.tensor(), weights = b.tensor();
-  b.define(poplin::convolution(b.graph(), x, weights, convParams(b), false, b.sequence(), b.name, {}, &b.plans));
+  b.define(
+      poplin::convolution(b.graph(), x, weights, convParams(b), false, b.sequence(), b.name, {}, &b.plans));
 }
 
 void convTranspose(Builder &b) {
   const Tensor gradient = b.tensor(), weights = b.tensor();
   const poplin::ConvParams params = poplin::getGradientParams(convParams(b));
-  b.define(poplin::convolution(b.graph(), gradient, weights, params, true, b.sequence(), b.name, {}, &b.plans));
+  b.define(
+      poplin::convolution(b.graph(), gradient, weights, params, true, b.sequence(), b.name, {}, &b.plans));
 }
 
 void convWeights(Builder &b) {
   const Tensor x = b.tensor(), gradient = b.tensor();
-  b.define(poplin::calculateWeightDeltas(b.graph(), gradient, x, convParams(b), b.sequence(), b.name, {}, &b.plans));
+  b.define(poplin::calculateWeightDeltas(b.graph(), gradient, x, convParams(b), b.sequence(), b.name, {},
+                                         &b.plans));
 }
 
 popnn::pooling::PoolParams poolParams(Builder &b, const Tensor &x) {
-  const Named<popnn::PoolingType> kinds[] = {{"max", popnn::PoolingType::MAX}, {"sum", popnn::PoolingType::SUM}};
+  const Named<popnn::PoolingType> kinds[] = {{"max", popnn::PoolingType::MAX},
+                                             {"sum", popnn::PoolingType::SUM}};
   const popnn::PoolingType kind = lookUp(kinds, b.word());
   const Shape shape = x.shape(), window = b.shape();
   const auto strides = b.list<unsigned>();
@@ -79,8 +84,8 @@ void pool(Builder &b) {
 void sumPoolGradient(Builder &b) {
   const Tensor x = b.tensor(), gradient = b.tensor();
   const unsigned channelsPerGroup = b.integer();
-  b.define(popnn::pooling::poolInputGradient(b.graph(), poolParams(b, x), channelsPerGroup, gradient, b.sequence(),
-                                             b.name));
+  b.define(popnn::pooling::poolInputGradient(b.graph(), poolParams(b, x), channelsPerGroup, gradient,
+                                             b.sequence(), b.name));
 }
 
 void nonLinearity(Builder &b) {
@@ -95,8 +100,8 @@ void normalize(Builder &b) {
   const Tensor rows = b.tensor();
   const float eps = floatFromBits(b.integer());
   const bool unbiased = false, stable = true;
-  const auto [mean, inverseDeviation] =
-      popnn::ln::layerNormStatistics(b.graph(), rows, eps, b.sequence(), unbiased, stable, poplar::FLOAT, b.name);
+  const auto [mean, inverseDeviation] = popnn::ln::layerNormStatistics(
+      b.graph(), rows, eps, b.sequence(), unbiased, stable, poplar::FLOAT, b.name);
   b.define(popnn::ln::layerNormWhiten(b.graph(), rows, mean, inverseDeviation, b.sequence(), b.name));
 }
 
@@ -113,7 +118,8 @@ const Instruction *layerInstruction(std::string_view name) {
       {"pool", pool},
       {"sum_pool_gradient", sumPoolGradient},
       {"nonlinearity", nonLinearity},
-      {"log_softmax", [](Builder &b) { b.define(popnn::logSoftmax(b.graph(), b.tensor(), b.sequence(), b.name)); }},
+      {"log_softmax",
+       [](Builder &b) { b.define(popnn::logSoftmax(b.graph(), b.tensor(), b.sequence(), b.name)); }},
       {"normalize", normalize},
   };
   return find(table, name);

@@ -97,10 +97,10 @@ void reinterpret(Builder &b) {
 
 const Instruction *tensorInstruction(std::string_view name) {
   static const Named<Instruction> table[] = {
-      {"variable", variable},   {"constant", constant}, {"clone", clone},
-      {"map_to_tile", mapToTile}, {"reshape", reshape},   {"shuffle", shuffle},
-      {"slice", slice},         {"reverse", reverse},   {"broadcast", broadcast},
-      {"concat", concat},       {"reinterpret", reinterpret},
+      {"variable", variable},     {"constant", constant},       {"clone", clone},
+      {"map_to_tile", mapToTile}, {"reshape", reshape},         {"shuffle", shuffle},
+      {"slice", slice},           {"reverse", reverse},         {"broadcast", broadcast},
+      {"concat", concat},         {"reinterpret", reinterpret},
   };
   return find(table, name);
 }

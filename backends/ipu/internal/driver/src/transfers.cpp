@@ -92,7 +92,8 @@ const Instruction *transferInstruction(std::string_view name) {
       {"remote_store", remoteStore},
       {"all_reduce", allReduce},
       {"reduce_scatter", reduceScatter},
-      {"all_gather", [](Builder &b) { b.define(unverified::allGather(b.graph(), b.tensor(), b.sequence(), b.name)); }},
+      {"all_gather",
+       [](Builder &b) { b.define(unverified::allGather(b.graph(), b.tensor(), b.sequence(), b.name)); }},
       {"replica_index", replicaIndex},
   };
   return find(table, name);

@@ -35,7 +35,8 @@ std::vector<std::int64_t> Words::integers() {
   std::string_view items = word();
   if (items.front() != '[' || items.back() != ']') throw std::runtime_error("a list is missing");
   std::vector<std::int64_t> numbers;
-  for (items = items.substr(1, items.size() - 2); !items.empty();) numbers.push_back(parseInteger(cut(items, ',')));
+  for (items = items.substr(1, items.size() - 2); !items.empty();)
+    numbers.push_back(parseInteger(cut(items, ',')));
   return numbers;
 }
 

@@ -87,7 +87,7 @@ void ConvParams::validate() const {
   for (const InputTransform *t : {&inputTransform, &kernelTransform})
     ranks.insert(ranks.end(), {t->truncationLower.size(), t->truncationUpper.size(), t->dilation.size(),
                                t->paddingLower.size(), t->paddingUpper.size(), t->flip.size()});
-  if (ranks != Shape(ranks.size(), getNumFieldDims()))
+  if (std::any_of(ranks.begin(), ranks.end(), [&](std::size_t rank) { return rank != getNumFieldDims(); }))
     fail<poputil::poplibs_error>("ConvParams: every list needs one entry for each field dimension");
   for (const Amounts *steps : {&out.stride, &inputTransform.dilation, &kernelTransform.dilation})
     if (std::count(steps->begin(), steps->end(), 0u))
