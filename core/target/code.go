@@ -10,7 +10,7 @@ import (
 // exchange code and control code. Vertex code is shared by like ops.
 const (
 	productCode  = 190 // a matmul or convolution
-	stepCode     = 44  // any other op with a compute step or exchange of its own
+	stepCode     = 34  // any other op with a compute step or exchange of its own
 	fusedCode    = 4   // an elementwise op that joins another's map
 	transferCode = 16  // one value of a copy or transfer
 	callCode     = 4

@@ -41,7 +41,7 @@ func Advise(ctx context.Context, m *manager.Manager, c *config.Config, figures r
 		return nil, err
 	}
 	given := &Trial{Figures: figures, plan: user}
-	s.user, s.trials, s.microIsFree = user, []*Trial{given}, user.trains() && whyMicroBatchIsFixed(user, model) == ""
+	s.given, s.microIsFree = given, user.trains() && whyMicroBatchIsFixed(user, model) == ""
 
 	var helpful []remedy
 	all := s.remedies(given, model)

@@ -41,7 +41,7 @@ func (s *search) fewestIPUs(ctx context.Context) (found *Trial) {
 func (s *search) probe(ctx context.Context, p plan, ipus int) *Trial {
 	const share = 8 // of a search's budget
 	larger := &search{
-		bench: s.bench, pins: pins{s.user.withIPUs(ipus), s.kept}, microIsFree: s.microIsFree, anyWillDo: true,
+		bench: s.bench, pins: pins{s.user.withIPUs(ipus), s.kept}, given: s.given, microIsFree: s.microIsFree, anyWillDo: true,
 		allowance: s.allowance/share + 1, progress: s.progress, moves: map[*Trial][]plan{},
 	}
 	larger.limit = s.work + larger.allowance

@@ -50,6 +50,7 @@ func (r *Result) Best() *Trial { return r.Ranked[0] }
 type search struct {
 	*bench
 	pins
+	given       *Trial // of pins.user
 	microIsFree bool
 	allowance   int  // the work that it may do
 	limit       int  // the value of bench.work at which that is done
@@ -84,7 +85,7 @@ func Search(ctx context.Context, m *manager.Manager, c *config.Config, effort fl
 		s.microIsFree = s.allow(user.edit(func(c *config.Config) { c.Model.MicroBatch++ }))
 	}
 
-	s.limit = s.work + s.allowance
+	s.given, s.limit = r.Given, s.work+s.allowance
 	s.record(r.Given)
 	s.run(ctx)
 	if r.Ranked = s.ranked(); !r.Best().Fits {
@@ -150,7 +151,7 @@ func (s *search) starts() (usual, desperate []plan) {
 	if s.user.Target.IPUs > 1 && plain.has(partition) {
 		plain = s.apply(plain, add(pipeline))
 	}
-	if s.trials[0].share(func(u report.IPU) int64 { return u.CodeBytes }) > 10*notable {
+	if s.given.share(func(u report.IPU) int64 { return u.CodeBytes }) > 10*notable {
 		plain = s.apply(plain, add(outline))
 	}
 	lean := plain

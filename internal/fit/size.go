@@ -33,7 +33,7 @@ func (s *search) sizes(t *Trial) []int {
 
 func (s *search) resize(p plan, size int) plan {
 	if !s.microIsFree {
-		return p.withSlices(max(microBatchOf(s.trials[0])/size, 1))
+		return p.withSlices(max(microBatchOf(s.given)/size, 1))
 	}
 	if p = s.apply(p, func(p plan) plan { return p.withSlices(1) }); p.Model.MicroBatch*p.accumulation()%(size*p.slices()) != 0 {
 		return p // the slices are pinned, and do not divide the batch so
