@@ -10,7 +10,11 @@ import (
 	"github.com/passmgr/passmgr/core/eval"
 	"github.com/passmgr/passmgr/core/ir"
 	"github.com/passmgr/passmgr/core/onnx"
+	"github.com/passmgr/passmgr/core/option"
 	"github.com/passmgr/passmgr/core/tensor"
+	"github.com/passmgr/passmgr/internal/fixture"
+	"github.com/passmgr/passmgr/passes/autodiff"
+	"github.com/passmgr/passmgr/passes/optimizer"
 )
 
 const draws = 4000
@@ -131,6 +135,17 @@ func TestBatchNormTracksItsStatistics(t *testing.T) {
 			}
 		})
 	}
+}
+
+// The loss is w * w with one factor detached, so its gradient is w and not 2w.
+func TestDetachStopsTheGradient(t *testing.T) {
+	m, _ := mustImport(t, model(11, input("x", tensor.F32, 1), floats("w", 3), ports("-> loss"), node("fixed = ai.graphcore:Detach w"),
+		node("square = Mul w fixed"), node("y = Mul square x"), node("loss = ai.graphcore:IdentityLoss y")), onnx.Options{Training: true})
+	fixture.Apply(t, m, autodiff.Pass, option.Values{"output": "loss"})
+	fixture.Apply(t, m, optimizer.Pass, option.Values{"kind": "sgd", "lr": 0.1})
+	result, err := eval.Run(t.Context(), m, 1, eval.Batches{"x": {filled(1, 1)}})
+	require.NoError(t, err)
+	assert.InDelta(t, 2.7, result.Vars["w"].Float(0), 1e-6)
 }
 
 func TestReplacementWeights(t *testing.T) {

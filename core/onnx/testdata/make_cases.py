@@ -88,14 +88,16 @@ def cases(source: Path) -> Iterator[tuple[str, int, str]]:
 
 
 def main(source: Path, target: Path) -> None:
+    contents: dict[str, bytes] = {}
+    for name, opset, text in cases(source):
+        try:
+            contents |= files(name, opset, text)
+        except Exception as error:
+            error.add_note(f"in the case {name}")
+            raise
     with zipfile.ZipFile(target, "w") as archive:
-        for name, opset, text in cases(source):
-            try:
-                for path, content in files(name, opset, text).items():
-                    archive.writestr(zipfile.ZipInfo(path), content, zipfile.ZIP_DEFLATED)
-            except Exception as error:
-                error.add_note(f"in the case {name}")
-                raise
+        for path, content in contents.items():
+            archive.writestr(zipfile.ZipInfo(path), content, zipfile.ZIP_DEFLATED)
 
 
 if __name__ == "__main__":
