@@ -100,9 +100,13 @@ func TestJSONReadsBack(t *testing.T) {
 	}
 }
 
-// The stored report was written by the first release, and must never be regenerated.
+// The stored reports were written when format 1 was new, and must never be regenerated.
 func TestFormat1OpensWhole(t *testing.T) {
-	const path = "testdata/format1.json"
+	opensWhole(t, "testdata/format1.json")
+	opensWhole(t, "testdata/format1_too_large.json")
+}
+
+func opensWhole(t *testing.T, path string) {
 	figures, err := report.Read(path)
 	require.NoError(t, err)
 	var stored, read any
