@@ -69,7 +69,13 @@ func (s *search) combine(ctx context.Context, singles []remedy) []remedy {
 	if len(singles) < 2 {
 		return nil
 	}
-	slices.SortStableFunc(singles, func(a, b remedy) int { return cmp.Compare(b.trial.promise(), a.trial.promise()) })
+	worth := func(r remedy) float64 {
+		if r.trial.plan.has(precision) != s.given.plan.has(precision) {
+			return 0 // it changes results, so it is the last resort
+		}
+		return r.trial.promise()
+	}
+	slices.SortStableFunc(singles, func(a, b remedy) int { return cmp.Compare(worth(b), worth(a)) })
 	texts, best := []string{singles[0].text}, singles[0].trial
 	for _, r := range singles[1:] {
 		if best.Fits || s.work >= 2*adviceBudget {
@@ -124,8 +130,8 @@ func (s *search) remedies(t *Trial, model *manager.Model) (all []remedy) {
 	offloading(p.trains(), u.StateBytes, optimizerState)
 	offloading(p.trains() && p.has(recompute), u.StashBytes+u.ActivationBytes/2, activations)
 	offloading(true, u.WeightBytes, weights)
-	offer(!p.has("precision") && hasFloat32Weights(model.Module), 0.4*(scaling+float64(u.WeightBytes)),
-		func(p plan) plan { return p.set("precision", "to", "float16") }, `add pass "precision" { to = "float16" }, which changes the rounding`)
+	offer(!p.has(precision) && hasFloat32Weights(model.Module), 0.4*(scaling+float64(u.WeightBytes)),
+		func(p plan) plan { return p.set(precision, "to", "float16") }, `add pass "precision" { to = "float16" }, which changes the rounding`)
 
 	slices.SortStableFunc(all, func(a, b remedy) int { return cmp.Compare(b.saves, a.saves) })
 	return all

@@ -23,9 +23,12 @@ const (
 
 var searched = []string{partition, recompute, offload, batchserial, pipeline, outline, exchange}
 
+// precision is only ever advised, since it changes results.
+const precision = "precision"
+
 // usualOrder says where in a list a new pass goes.
 var usualOrder = []string{
-	"precision", "autodiff", "optimizer", partition, recompute, offload, batchserial, pipeline, outline, "programs", exchange, "schedule",
+	precision, "autodiff", "optimizer", partition, recompute, offload, batchserial, pipeline, outline, "programs", exchange, "schedule",
 }
 
 // What offload can move.

@@ -29,16 +29,19 @@ func (c cost) bytes(inFlight float64) float64 { return c.resident + c.held*inFli
 
 // outlook is what the passes still to run will do to time and memory.
 type outlook struct {
-	pipelined, recomputed, outlined, merged bool
-	slices, codeCopies                      float64
-	offloaded                               []string
+	pipelined, recomputed, outlined bool
+	merged, overlapped              bool // of transfers
+	slices, codeCopies              float64
+	offloaded                       []string
 }
 
 func lookAhead(u *pass.Unit) (o outlook) {
 	_, o.pipelined = u.Later("pipeline")
 	_, o.recomputed = u.Later("recompute")
 	_, o.outlined = u.Later("outline")
-	_, o.merged = u.Later("exchange")
+	if step, ok := u.Later("exchange"); ok {
+		o.merged, o.overlapped = true, u.Target.IOTiles > 0 && step.Options.String("overlap") != "none"
+	}
 	o.slices, o.codeCopies = 1, 1
 	if step, ok := u.Later("batchserial"); ok {
 		o.slices = float64(max(step.Options.Int("factor"), 1))
@@ -71,7 +74,7 @@ func (r *row) estimate(u *pass.Unit, ahead outlook) ([]cost, traffic) {
 		c, cycles := &costs[unit], float64(u.Target.Cycles(op))
 		code[unit] += float64(u.Target.CodeBytes(op)) * ahead.codeCopies
 		switch {
-		case op.Kind.Is(ir.Transfers) && !synthetic:
+		case op.Kind.Is(ir.Transfers) && !synthetic && !ahead.overlapped:
 			if c.transfer += cycles; ahead.merged && synced[op.Kind] {
 				c.transfer -= sync
 			}
