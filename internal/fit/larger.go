@@ -2,6 +2,7 @@ package fit
 
 import (
 	"context"
+	"math"
 	"slices"
 )
 
@@ -13,16 +14,17 @@ const mostIPUs = 64
 func (s *search) fewestIPUs(ctx context.Context) (found *Trial) {
 	ranked := s.ranked()
 	leanest := ranked[max(slices.IndexFunc(ranked, func(t *Trial) bool { return t.plan.phases() == 0 }), 0)]
-	tooFew, fullness := s.user.Target.IPUs, leanest.Fullness()
+	// A first split can cost more in stashes than it saves, so each is compared with a quarter as many IPUs.
+	tooFew, half, quarter := s.user.Target.IPUs, leanest.Fullness(), math.Inf(1)
 	for found == nil && tooFew < mostIPUs {
 		n := min(2*tooFew, mostIPUs)
 		switch t := s.probe(ctx, leanest.plan, n); {
-		case t == nil || !t.Fits && t.Fullness() > fullness*(1-4*notable):
+		case t == nil || !t.Fits && t.Fullness() > quarter*(1-4*notable):
 			return nil // some part is too large by itself
 		case t.Fits:
 			found = t
 		default:
-			tooFew, fullness = n, t.Fullness()
+			tooFew, half, quarter = n, t.Fullness(), half
 		}
 	}
 	for found != nil && found.Target.IPUs > tooFew+1 {
@@ -42,7 +44,7 @@ func (s *search) probe(ctx context.Context, p plan, ipus int) *Trial {
 	const share = 8 // of a search's budget
 	larger := &search{
 		bench: s.bench, pins: pins{s.user.withIPUs(ipus), s.kept}, given: s.given, microIsFree: s.microIsFree, anyWillDo: true,
-		allowance: s.allowance/share + 1, progress: s.progress, moves: map[*Trial][]plan{},
+		allowance: max(s.allowance, budget) / share, progress: s.progress, moves: map[*Trial][]plan{},
 	}
 	larger.limit = s.work + larger.allowance
 	if larger.visit(ctx, p.withIPUs(ipus)) == nil {

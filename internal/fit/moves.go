@@ -86,6 +86,7 @@ func (s *search) savings(t *Trial) (m moves) {
 	m.add(matters(u.WeightBytes), p.withOffload(weights))
 	m.add(p.offloads(optimizerState) && matters(u.StateBytes), p.withOffload(accumulators))
 	m.add(p.has(offload) && matters(u.CodeBytes), p.set(offload, "code", true))
+	m.add(matters(u.StashBytes), p.remove(pipeline))
 	m.add(p.phases() > 0, p.withPhases(2*p.phases()))
 	return m
 }
