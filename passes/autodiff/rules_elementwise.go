@@ -108,20 +108,33 @@ func extremeRule(t *tape, op *ir.Op, g *ir.Value) {
 
 func selectRule(t *tape, op *ir.Op, g *ir.Value) {
 	if softmax := guardedSoftmax(op); softmax != nil && t.watchers[softmax.Result()] == nil {
-		t.give(softmax.Args[0], func() *ir.Value { return softmaxSlope(t, softmax, op.Result(), g) })
+		x := softmax.Args[0]
+		t.give(x, func() *ir.Value { return t.Cast(softmaxSlope(t, softmax, op.Result(), g), x.Type.DType) })
 		return
 	}
 	t.give(op.Args[1], func() *ir.Value { return t.where(t.saved(op.Args[0]), g) })
 	t.give(op.Args[2], func() *ir.Value { return t.unless(t.saved(op.Args[0]), g) })
 }
 
-// guardedSoftmax returns the softmax whose NaNs op replaces by 0, if that is
-// what it does. Exported attention guards rows that are all masked in this way,
-// and their gradient is 0 only if it is taken from the guarded result.
+// guardedSoftmax returns the softmax whose NaNs or whole rows op replaces by 0,
+// if that is what it does. Exported attention guards rows that are all masked in
+// these ways, and their gradient is 0 only if it is taken from the guarded result.
 func guardedSoftmax(op *ir.Op) *ir.Op {
-	test, y := op.Args[0].Def, op.Args[1]
-	if y.Def.Kind == ir.Softmax && test.Kind == ir.Eq && test.Args[0] == y && test.Args[1] == y && isConst(op.Args[2], 0) && y.Type == op.Result().Type {
-		return y.Def
+	cond, y, zero := op.Args[0], op.Args[1], op.Args[2]
+	if isConst(y, 0) {
+		y, zero = zero, y
+	}
+	softmax := y.Def
+	if softmax.Kind == ir.Cast { // from the precision pass
+		softmax = softmax.Args[0].Def
+	}
+	if softmax.Kind != ir.Softmax || !isConst(zero, 0) || y.Type != op.Result().Type {
+		return nil
+	}
+	axis := ir.AttrAxis.Of(softmax.Attrs) - y.Type.Rank()
+	byRows := -axis > cond.Type.Rank() || cond.Type.Dim(axis) == 1
+	if test := cond.Def; byRows || test.Kind == ir.Eq && test.Args[0] == y && test.Args[1] == y && y == op.Args[1] {
+		return softmax
 	}
 	return nil
 }

@@ -99,6 +99,10 @@ func overwritten(g graph) *ir.Value {
 	return y
 }
 
+func maskedSoftmax(g graph) *ir.Value {
+	return g.Softmax(g.Add(g.w(2, 3), g.Const(tensor.Of([]float64{0, math.Inf(-1)}, 2, 1))), 1)
+}
+
 func combiningCases() cases {
 	all := cases{
 		"product with a zero":    func(g graph) *ir.Value { return g.Offset(g.Reduce(ir.CombineProd, g.of(2, 0, 3), 0), 1) },
@@ -108,8 +112,16 @@ func combiningCases() cases {
 		"normalize":              func(g graph) *ir.Value { return g.Mul(g.Normalize(g.w(2, 3, 2), 1, 1e-2), g.w(2)) },
 		"sort":                   func(g graph) *ir.Value { w := g.w(5); return g.Gather(w, g.ArgSort(w, 0, true), 0, 0) },
 		"softmax of a row that is all masked": func(g graph) *ir.Value {
-			p := g.Softmax(g.Add(g.w(2, 3), g.Const(tensor.Of([]float64{0, math.Inf(-1)}, 2, 1))), 1)
+			p := maskedSoftmax(g)
 			return g.Select(g.Apply(ir.Eq, p, p), p, g.Scalar(p, 0))
+		},
+		"softmax with that row replaced": func(g graph) *ir.Value {
+			p := maskedSoftmax(g)
+			return g.Select(g.Const(tensor.Of([]bool{false, true}, 2, 1)), g.Scalar(p, 0), p)
+		},
+		"softmax with a column replaced": func(g graph) *ir.Value {
+			p := g.Softmax(g.w(3, 3), 1)
+			return g.Select(g.Const(tensor.Of([]bool{false, true, false}, 3)), g.Scalar(p, 0), p)
 		},
 	}
 	for _, combine := range []string{ir.CombineSum, ir.CombineProd, ir.CombineMax, ir.CombineMin} {
@@ -209,4 +221,14 @@ func TestGradientsAtKinks(t *testing.T) {
 		m := build(1, func(g graph) *ir.Value { return g.Sum(c.y(g), 0) })
 		assert.Equal(t, c.want, differentiate(t, m, option.Values{"output": "y"}, eval.Batches{}).gradients["a"].Floats(), name)
 	}
+}
+
+func TestMaskedRowHasNoGradientThroughACast(t *testing.T) {
+	m := build(1, func(g graph) *ir.Value {
+		p := g.Cast(maskedSoftmax(g), tensor.F32)
+		return g.Select(g.Apply(ir.Eq, p, p), p, g.Scalar(p, 0))
+	})
+	got := differentiate(t, m, squaredError, nil).gradients["a"].Floats()
+	assert.NotContains(t, got[:3], 0.0)
+	assert.InDeltaSlice(t, []float64{0, 0, 0}, got[3:], 0)
 }

@@ -76,7 +76,9 @@ func (t *tape) markActive() map[*ir.Op]*ir.Op {
 			active = t.trained[op.Var()]
 		case active && len(op.Results) == 0 && op.Var() != nil:
 			writers[op.Var()] = op
-		case rules[op.Kind] == nil && op.Kind != ir.Copy, ir.NoteDetached.Of(op.Notes):
+		case rules[op.Kind] == nil && op.Kind != ir.Copy:
+			active = false
+		case op.Kind == ir.Mul && ir.NoteDetached.Of(op.Notes): // the slices and casts built beside it have its notes too
 			active = false
 		}
 		for _, v := range op.Results {
