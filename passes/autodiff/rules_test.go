@@ -202,7 +202,7 @@ func TestGradientsMatchFiniteDifferences(t *testing.T) {
 	assert.Empty(t, untried, "each kind of op needs a case, or a place in the list of those without a gradient")
 }
 
-// Where there is no derivative, the choice is PyTorch's.
+// Where finite differences have no answer.
 func TestGradientsAtKinks(t *testing.T) {
 	for name, c := range map[string]struct {
 		y    func(g graph) *ir.Value
@@ -214,6 +214,14 @@ func TestGradientsAtKinks(t *testing.T) {
 		"tie":           {func(g graph) *ir.Value { return g.Apply(ir.Max, g.of(2, 1), g.of(2, 0)) }, []float64{0.5, 1}},
 		"tie in reduce": {func(g graph) *ir.Value { return g.Reduce(ir.CombineMax, g.of(3, 1, 3), 0) }, []float64{0.5, 0, 0.5}},
 		"norm of zeros": {func(g graph) *ir.Value { w := g.of(0, 0); return g.Apply(ir.Sqrt, g.Sum(g.Mul(w, w), 0)) }, []float64{0, 0}},
+		"detached": {func(g graph) *ir.Value {
+			w := g.of(2, 3)
+			g.Notes = ir.NoteDetached.Is(true)
+			shared := g.Slice(w, 0, 0, 2)
+			fixed := g.Scale(shared, 1)
+			g.Notes = ir.Attrs{}
+			return g.Mul(shared, fixed)
+		}, []float64{2, 3}},
 		"tie in pool": {func(g graph) *ir.Value {
 			return g.Reshape(g.Pool(ir.CombineMax, g.Reshape(g.of(3, 3), 1, 1, 2), []int{2}, ir.Window{}), 1)
 		}, []float64{1, 0}},
