@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 
 	"github.com/passmgr/passmgr/core/diag"
+	"github.com/passmgr/passmgr/core/ir"
 	"github.com/passmgr/passmgr/core/session"
 	"github.com/passmgr/passmgr/internal/checkpoint"
 )
@@ -206,6 +207,9 @@ func (t *trainer) shorten(ctx context.Context, updates int) error {
 func (t *trainer) finish(ctx context.Context) (err error) {
 	if t.saved, err = t.checkpoint(ctx); err != nil {
 		return err
+	}
+	if skipped := t.saved.State[ir.VarSkippedUpdates]; skipped != nil && skipped.Int(0) > 0 {
+		t.warn("%d of the %d updates overflowed float16 and were skipped, each halving the loss scale", skipped.Int(0), t.at.updates)
 	}
 	if t.weights, err = t.session.Weights(ctx); err != nil {
 		return err
