@@ -108,5 +108,7 @@ func refused(blocks []string) bool {
 	}
 	const loop = `method = "loop"`
 	const code = "code = true"
-	return precedes(code, `"batchserial"`) || (precedes(loop, `"partition"`) || precedes(loop, `"recompute"`)) && !precedes(loop, `"autodiff"`)
+	const phases = "\nphases = "
+	hidesLayers := precedes(loop, `"partition"`) || precedes(loop, `"recompute"`) || precedes(loop, phases) && !precedes(loop, phases+"0")
+	return precedes(code, `"batchserial"`) || hidesLayers && !precedes(loop, `"autodiff"`)
 }

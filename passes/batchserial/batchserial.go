@@ -128,10 +128,10 @@ func check(u *pass.Unit, o Options, funcs []*ir.Func) error {
 		}
 		return diag.Option("factor", "the step is in %d slices already", n).Hint("use %d, or leave the factor out to order those slices", n)
 	}
-	_, unrolledLater := u.Later("autodiff")
-	if later, ok := firstLater(u, "partition", "recompute"); ok && o.Method == loop && !unrolledLater {
-		return diag.Option("method", "%s comes later, and cannot see inside a loop", later).
-			Hint("move this pass below %s, or use %q or %q", later, unrollDynamic, unrollStatic)
+	if _, unrolledLater := u.Later("autodiff"); o.Method == loop && !unrolledLater {
+		if err := checkLoop(u); err != nil {
+			return err
+		}
 	}
 	n, input := batchSize(m)
 	if input == nil {
@@ -139,6 +139,21 @@ func check(u *pass.Unit, o Options, funcs []*ir.Func) error {
 	}
 	if n%o.Factor != 0 {
 		return diag.Option("factor", "%d does not divide the batch size %d", o.Factor, n).About(input).Hint("use one of %v", divisors(n))
+	}
+	return nil
+}
+
+// checkLoop refuses to hide the layers in a loop from a later pass that has to tell them apart.
+func checkLoop(u *pass.Unit) error {
+	for _, later := range u.Passes[min(u.Index+1, len(u.Passes)):] {
+		offloads := later.Name == "offload"
+		if later.Name == "partition" || later.Name == "recompute" || offloads && later.Options.Int("phases") > 0 {
+			return diag.Option("method", "%s comes later, and cannot see inside a loop", later.Name).
+				Hint("move this pass below %s, or use %q or %q", later.Name, unrollDynamic, unrollStatic)
+		}
+		if tensors := later.Options.Strings("tensors"); offloads && (slices.Contains(tensors, "weights") || slices.Contains(tensors, "activations")) {
+			u.Warn("all that a loop over slices uses stays on the chip throughout it; move this pass below offload")
+		}
 	}
 	return nil
 }
