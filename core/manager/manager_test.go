@@ -25,6 +25,7 @@ import (
 	"github.com/passmgr/passmgr/core/pass"
 	"github.com/passmgr/passmgr/core/tensor"
 	"github.com/passmgr/passmgr/passes/autodiff"
+	"github.com/passmgr/passmgr/passes/batchserial"
 	"github.com/passmgr/passmgr/passes/optimizer"
 	"github.com/passmgr/passmgr/passes/programs"
 	"github.com/passmgr/passmgr/passes/schedule"
@@ -205,6 +206,28 @@ func TestVerifySeesAWrongGradientUnderASmallLearningRate(t *testing.T) {
 	m.Registry.Passes, m.Verify = append(m.Registry.Passes, autodiff.Pass, optimizer.Pass), true
 	_, err := m.Compile(t.Context(), configOf(t, "mlp", `pass "autodiff" { loss = "mse" }`, `pass "optimizer" { lr = 1e-5 }`, "halve"), nil)
 	assert.ErrorContains(t, err, `pass "halve": it changed the results: the update of "6.weight"`)
+}
+
+func TestVerifyUnderAdamExcusesNoiseAndNoMore(t *testing.T) {
+	m := newManager(spec{Name: "short", Run: func(ctx context.Context, u *pass.Unit, _ options) error {
+		return u.Module.Rewrite(ctx, func(b *ir.Builder, op *ir.Op) error {
+			if op.Kind == ir.Write && op.Var().Name == "6.bias" { // a step of half the length
+				b.Write(op.Var(), b.Scale(b.Add(op.Args[0], b.Read(op.Var())), 0.5))
+				b.Replace(op)
+			}
+			return nil
+		})
+	}})
+	m.Registry.Passes, m.Verify = append(m.Registry.Passes, autodiff.Pass, optimizer.Pass, batchserial.Pass), true
+	const adam = "pass \"optimizer\" {\nkind = \"adam\"\nlr = 0.01\naccumulation = 2\n}"
+	_, err := m.Compile(t.Context(), configOf(t, "mlp", `pass "autodiff" { loss = "mse" }`, adam, "short"), nil)
+	assert.ErrorContains(t, err, `pass "short": it changed the results: the update of "6.bias"`)
+
+	// The bias of attention's keys has no gradient but noise.
+	c := configOf(t, "gpt2", `pass "autodiff" { loss = "cross_entropy" }`, adam, `pass "batchserial" { factor = 2 }`)
+	c.Model.Dims = map[string]int{"sequence": 3}
+	_, err = m.Compile(t.Context(), c, nil)
+	assert.NoError(t, err)
 }
 
 func TestVerifySaysWhatItCannotCheck(t *testing.T) {

@@ -38,10 +38,7 @@ func (v *verifier) compare(ctx context.Context, before, after *ir.Module) error 
 	if err != nil {
 		return diag.New(diag.Failed, "the module no longer runs after it: %w", err)
 	}
-	if err = got.Compare(want, got.Tolerance()); err == nil {
-		err = compareSteps(before, got, want, n)
-	}
-	if err != nil {
+	if err := compareResults(before, got, want, n); err != nil {
 		e := diag.New(diag.Failed, "it changed the results: %w", err)
 		if first := firstDivergence(ctx, before, after, n, inputs, got.Tolerance()); first != "" {
 			e.About(first)
@@ -49,39 +46,6 @@ func (v *verifier) compare(ctx context.Context, before, after *ir.Module) error 
 		return e.Hint("a pass that does this on purpose declares ChangesValues")
 	}
 	v.microBatches, v.last = n, got
-	return nil
-}
-
-// compareSteps holds the weights to a share of how far training moved them.
-// Under a small learning rate even a missing gradient is within rounding of the
-// weight itself. An optimizer with state needs no such care, since that is compared.
-func compareSteps(m *ir.Module, got, want *eval.Result, microBatches int) error {
-	var weights []string
-	furthest := 0.0
-	for _, v := range m.Vars {
-		master := ir.NoteMaster.Of(v.Notes)
-		if ir.NoteOwner.In(v.Notes) && v.Class == ir.OptimizerState && !master {
-			return nil
-		}
-		end := want.Vars[v.Name]
-		if v.Class != ir.Weight && !master || ir.NoteStatistic.Of(v.Notes) || v.Init == nil || end.DType != tensor.F32 || got.Vars[v.Name] == nil {
-			continue
-		}
-		start, err := v.Init.Load()
-		if err != nil {
-			return err
-		}
-		if moved := tensor.Compare(end, start.Convert(end.DType), tensor.Tolerance{}).Largest; moved > 0 {
-			weights, furthest = append(weights, v.Name), max(furthest, moved)
-		}
-	}
-	const ulp = 1.0 / (1 << 23) // each update may round the other way
-	tol := tensor.Tolerance{Abs: 10 * got.Tolerance().Rel * furthest, Rel: ulp * float64(microBatches/(m.Batch.Accumulation*m.Batch.Replicas)+1)}
-	for _, name := range weights {
-		if err := tensor.Compare(got.Vars[name], want.Vars[name], tol).Err(); err != nil {
-			return fmt.Errorf("the update of %q: %w", name, err)
-		}
-	}
 	return nil
 }
 
