@@ -5,6 +5,7 @@ import (
 	"io"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/passmgr/passmgr/core/tensor"
 )
@@ -36,8 +37,8 @@ func (w *Writer) Add(name string, t *tensor.Tensor) error {
 
 // Start begins an array of a type that NumPy has. The caller writes all its values, in C order.
 func (w *Writer) Start(name string, dtype tensor.DType, shape []int) (io.Writer, error) {
-	const firstOfJanuary1980 = 1<<5 | 1
-	member, err := w.zip.CreateHeader(&zip.FileHeader{Name: name + ".npy", Method: zip.Store, ModifiedDate: firstOfJanuary1980})
+	fixed := time.Date(1980, 1, 1, 0, 0, 0, 0, time.UTC) // so that the same arrays give the same bytes
+	member, err := w.zip.CreateHeader(&zip.FileHeader{Name: name + ".npy", Method: zip.Store, Modified: fixed})
 	if err != nil {
 		return nil, err
 	}
