@@ -60,7 +60,7 @@ func compileMovement(op *ir.Op) Func {
 	case ir.Cast:
 		return convert(dtype, op.Args[0].Type.DType, tensor.Count(result))
 	case ir.Select:
-		return map[int]func(*ir.Op) Func{1: choose[uint8], 2: choose[uint16], 4: choose[uint32], 8: choose[uint64]}[dtype.Size()](op)
+		return map[int]func(*ir.Op) Func{1: choose[uint8], 2: choose[uint16], 4: choose[float32], 8: choose[uint64]}[dtype.Size()](op)
 	case ir.Reshape:
 		return keepFirst
 	case ir.Transpose:

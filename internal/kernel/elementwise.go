@@ -86,18 +86,38 @@ func binary[T, R any](op *ir.Op, f loop[T, R]) Func {
 
 func choose[T any](op *ir.Op) Func {
 	w := broadcasting(op)
-	inner := w.inner()
-	return w.runs(2, func(c *Call, first, n int, at offsets) {
-		cond, a, b := c.args[0][at[0]:], view[T](c.args[1])[at[1]:], view[T](c.args[2])[at[2]:]
-		dst, stepCond, stepA, stepB := view[T](c.dst)[first:first+n], inner.step[0], inner.step[1], inner.step[2]
+	step := w.inner().step
+	selectRun := specialised(simd.Select, func(dst []T, cond []byte, a, b []T) {
+		stepA, stepB := step[1], step[2]
 		for i := range dst {
 			x, y := a[i*stepA], b[i*stepB] // loading both avoids a branch
-			if cond[i*stepCond] == 0 {
+			if cond[i] == 0 {
 				x = y
 			}
 			dst[i] = x
 		}
 	})
+	return w.runs(2, func(c *Call, first, n int, at offsets) {
+		dst, cond := view[T](c.dst)[first:first+n], c.args[0][at[0]:]
+		a, b := view[T](c.args[1])[at[1]:][:1+(n-1)*step[1]], view[T](c.args[2])[at[2]:][:1+(n-1)*step[2]]
+		switch {
+		case step[0] == 1:
+			selectRun(dst, cond, a, b)
+		case cond[0] != 0:
+			repeat(dst, a)
+		default:
+			repeat(dst, b)
+		}
+	})
+}
+
+// repeat copies a run, or fills dst with a run of length 1.
+func repeat[T any](dst, run []T) {
+	if len(run) == 1 {
+		fill(dst, run[0])
+	} else {
+		copy(dst, run)
+	}
 }
 
 func convert(to, from tensor.DType, count int) Func {
@@ -117,11 +137,11 @@ func (numbers[T]) elementwise(op *ir.Op) Func {
 	case ir.Add, ir.Sub, ir.Mul, ir.Div, ir.Max, ir.Min:
 		return binary(op, arithmetic[T](arithmeticOps[op.Kind]))
 	case ir.Eq:
-		return binary(op, pairwise(func(a, b T) bool { return a == b }))
+		return binary(op, specialised(simd.Equal.Apply, pairwise(func(a, b T) bool { return a == b })))
 	case ir.Lt:
-		return binary(op, pairwise(func(a, b T) bool { return a < b }))
+		return binary(op, specialised(simd.Less.Apply, pairwise(func(a, b T) bool { return a < b })))
 	case ir.Le:
-		return binary(op, pairwise(func(a, b T) bool { return a <= b }))
+		return binary(op, specialised(simd.LessOrEqual.Apply, pairwise(func(a, b T) bool { return a <= b })))
 	case ir.Neg:
 		return unary(op, 2, each(func(x T) T { return -x }))
 	case ir.Abs:

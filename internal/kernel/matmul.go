@@ -102,23 +102,25 @@ func packBlock(dst []float32, b matrix[float32], k, j, depth, cols int) {
 }
 
 // grid divides several products of one size into blocks.
-type grid struct{ products, rows, cols, depth, height int }
+type grid struct{ products, rows, cols, depth, height, width int }
 
-// newGrid makes blocks as tall as still gives every core a few, since each one packs its own columns.
+// newGrid makes blocks as tall as still gives every core a few, since each one packs
+// its own columns, and of even size, so that the cores finish together.
 func newGrid(products, rows, cols, depth int) grid {
 	const tallest, shortest = 86 * simd.Rows, 8 * simd.Rows
-	wanted := ceilDiv(2*runtime.GOMAXPROCS(0), products*ceilDiv(cols, colBlock))
+	across := ceilDiv(cols, colBlock)
+	wanted := ceilDiv(2*runtime.GOMAXPROCS(0), products*across)
 	bands := max(ceilDiv(rows, tallest), min(wanted, rows/shortest))
-	return grid{products, rows, cols, depth, ceilDiv(ceilDiv(rows, bands), simd.Rows) * simd.Rows}
+	return grid{products, rows, cols, depth, ceilDiv(rows, bands*simd.Rows) * simd.Rows, ceilDiv(cols, across*simd.Panel) * simd.Panel}
 }
 
 // blocks makes a kernel that visits every block.
 func (g grid) blocks(visit func(c *Call, w *worker, product int, p block)) Func {
-	across, down := ceilDiv(g.cols, colBlock), ceilDiv(g.rows, g.height)
-	cost := min(g.height, g.rows) * min(colBlock, g.cols) * ceilDiv(g.depth, flopsPerElement)
+	across, down := ceilDiv(g.cols, g.width), ceilDiv(g.rows, g.height)
+	cost := min(g.height, g.rows) * min(g.width, g.cols) * ceilDiv(g.depth, flopsPerElement)
 	return batches(g.products*across*down, cost, func(c *Call, w *worker, n int) {
-		i, j := n/across%down*g.height, n%across*colBlock
-		visit(c, w, n/across/down, block{i: i, j: j, rows: min(g.height, g.rows-i), cols: min(colBlock, g.cols-j), depth: g.depth})
+		i, j := n/across%down*g.height, n%across*g.width
+		visit(c, w, n/across/down, block{i: i, j: j, rows: min(g.height, g.rows-i), cols: min(g.width, g.cols-j), depth: g.depth})
 	})
 }
 

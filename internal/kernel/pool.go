@@ -1,6 +1,13 @@
 package kernel
 
+import "github.com/passmgr/passmgr/internal/simd"
+
 func (numbers[T]) pool(s slide, channels int, how combiner) Func {
+	if s.out >= simd.Panel {
+		if gathers := gathersFor[T](&s); gathers != nil {
+			return poolGathering(s, gathers, channels, how)
+		}
+	}
 	combine, start := arithmetic[T](how), identity[T](how)
 	return batches(channels, 2*s.out*len(s.taps), func(c *Call, w *worker, n int) {
 		x, y := view[T](c.args[0])[n*s.in:], view[T](c.dst)[n*s.out:][:s.out]
@@ -11,6 +18,20 @@ func (numbers[T]) pool(s slide, channels int, how combiner) Func {
 				pick(row, x[p.in:], s.stride)
 				combine(out, out, row)
 			}
+		}
+	})
+}
+
+// poolGathering is pool for float32 that takes a whole channel at each tap.
+func poolGathering(s slide, gathers []*simd.Gather, channels int, how combiner) Func {
+	start := identity[float32](how)
+	return batches(channels, 2*s.out*len(gathers), func(c *Call, w *worker, n int) {
+		x, y := view[float32](c.args[0])[n*s.in:], view[float32](c.dst)[n*s.out:][:s.out]
+		taken := sized[float32](&w.row, simd.PackedLen(1, s.out))
+		fill(y, start)
+		for _, g := range gathers {
+			g.Apply(taken, simd.Panel, x, 0, s.out, start)
+			how.Apply(y, y, taken[:s.out])
 		}
 	})
 }

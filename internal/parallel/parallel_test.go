@@ -4,6 +4,7 @@ import (
 	"slices"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 )
@@ -35,4 +36,21 @@ func TestTasksRunSideBySide(t *testing.T) {
 
 func TestPanicsReachTheCaller(t *testing.T) {
 	assert.PanicsWithValue(t, "broken", func() { new(Team).Run(3, 8, func(int, int) { panic("broken") }) })
+}
+
+// Pauses about as long as the patience meet helpers in every state.
+func TestHelpersComeAndGo(t *testing.T) {
+	var team Team
+	for round := range 60 {
+		pause, runs := time.Duration(round%4)*patience/2, make([]int, 4)
+		team.Run(2+round%3, len(runs), func(member, i int) {
+			time.Sleep(time.Duration(1+member) * pause)
+			runs[i]++
+		})
+		assert.Equal(t, []int{1, 1, 1, 1}, runs)
+		time.Sleep(pause)
+	}
+	assert.Eventually(t, func() bool {
+		return !slices.ContainsFunc(team.helpers, func(h *helper) bool { return h.state.Load() != absent })
+	}, time.Minute, patience, "an idle team keeps no goroutine")
 }

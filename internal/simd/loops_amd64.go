@@ -32,6 +32,9 @@ func packPanels(dst *float32, b *float32, ldb int, depth int, panels int)
 func transposeStrip(dst *float32, ldd int, src *float32, lds int, cols int)
 
 //go:noescape
+func gatherPanels(dst *float32, step int, src *float32, shuffles *int32, panels int, each int, blank float32)
+
+//go:noescape
 func addLoop(dst *float32, a *float32, b *float32, n int, stepA int, stepB int)
 
 //go:noescape
@@ -63,6 +66,18 @@ func widenLoop(dst *float32, src *uint16, n int)
 
 //go:noescape
 func narrowLoop(dst *uint16, src *float32, n int)
+
+//go:noescape
+func equalLoop(dst *bool, a *float32, b *float32, n int, stepA int, stepB int)
+
+//go:noescape
+func lessLoop(dst *bool, a *float32, b *float32, n int, stepA int, stepB int)
+
+//go:noescape
+func lessOrEqualLoop(dst *bool, a *float32, b *float32, n int, stepA int, stepB int)
+
+//go:noescape
+func selectLoop(dst *float32, cond *byte, a *float32, b *float32, n int, stepA int, stepB int)
 
 //go:noescape
 func expLoop(dst *float32, src *float32, n int)

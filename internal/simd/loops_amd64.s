@@ -1165,6 +1165,54 @@ block_done:
 	VZEROUPPER
 	RET
 
+// func gatherPanels(dst *float32, step int, src *float32, shuffles *int32, panels int, each int, blank float32)
+// Requires: AVX, AVX2, SSE
+TEXT ·gatherPanels(SB), NOSPLIT, $0-52
+	MOVQ         dst+0(FP), AX
+	MOVQ         step+8(FP), CX
+	SHLQ         $0x02, CX
+	MOVQ         src+16(FP), DX
+	MOVQ         shuffles+24(FP), BX
+	MOVQ         each+40(FP), SI
+	MOVSS        blank+48(FP), X0
+	VBROADCASTSS X0, Y0
+	MOVQ         panels+32(FP), DI
+	CMPQ         DI, $0x01
+	JL           panel_done
+
+panel:
+	VMOVUPS Y0, Y1
+	VMOVUPS Y0, Y2
+	MOVQ    SI, R8
+	CMPQ    R8, $0x01
+	JL      pair_done
+
+pair:
+	MOVLQSX   (BX), R9
+	VPMOVSXBD 4(BX), Y3
+	VPERMPS   (DX)(R9*4), Y3, Y4
+	VBLENDVPS Y3, Y1, Y4, Y1
+	MOVLQSX   12(BX), R9
+	VPMOVSXBD 16(BX), Y3
+	VPERMPS   (DX)(R9*4), Y3, Y4
+	VBLENDVPS Y3, Y2, Y4, Y2
+	ADDQ      $0x00000018, BX
+	SUBQ      $0x01, R8
+	CMPQ      R8, $0x01
+	JGE       pair
+
+pair_done:
+	VMOVUPS Y1, (AX)
+	VMOVUPS Y2, 32(AX)
+	ADDQ    CX, AX
+	SUBQ    $0x01, DI
+	CMPQ    DI, $0x01
+	JGE     panel
+
+panel_done:
+	VZEROUPPER
+	RET
+
 // func addLoop(dst *float32, a *float32, b *float32, n int, stepA int, stepB int)
 // Requires: AVX
 TEXT ·addLoop(SB), NOSPLIT, $0-48
@@ -2107,6 +2155,143 @@ eight:
 	ADDQ      $0x00000020, CX
 	SUBQ      $0x08, DX
 	CMPQ      DX, $0x08
+	JGE       eight
+
+eight_done:
+	VZEROUPPER
+	RET
+
+// func equalLoop(dst *bool, a *float32, b *float32, n int, stepA int, stepB int)
+// Requires: AVX, AVX2
+TEXT ·equalLoop(SB), NOSPLIT, $0-48
+	MOVQ dst+0(FP), AX
+	MOVQ a+8(FP), CX
+	MOVQ b+16(FP), DX
+	MOVQ stepA+32(FP), BX
+	SHLQ $0x02, BX
+	MOVQ stepB+40(FP), SI
+	SHLQ $0x02, SI
+	MOVQ n+24(FP), DI
+	CMPQ DI, $0x08
+	JL   eight_done
+
+eight:
+	VMOVUPS      (CX), Y0
+	VMOVUPS      (DX), Y1
+	VCMPPS       $0x00, Y1, Y0, Y0
+	VPSRLD       $0x1f, Y0, Y0
+	VEXTRACTI128 $0x01, Y0, X1
+	VPACKUSDW    X1, X0, X1
+	VPACKUSWB    X1, X1, X1
+	VMOVQ        X1, (AX)
+	ADDQ         $0x00000008, AX
+	ADDQ         BX, CX
+	ADDQ         SI, DX
+	SUBQ         $0x08, DI
+	CMPQ         DI, $0x08
+	JGE          eight
+
+eight_done:
+	VZEROUPPER
+	RET
+
+// func lessLoop(dst *bool, a *float32, b *float32, n int, stepA int, stepB int)
+// Requires: AVX, AVX2
+TEXT ·lessLoop(SB), NOSPLIT, $0-48
+	MOVQ dst+0(FP), AX
+	MOVQ a+8(FP), CX
+	MOVQ b+16(FP), DX
+	MOVQ stepA+32(FP), BX
+	SHLQ $0x02, BX
+	MOVQ stepB+40(FP), SI
+	SHLQ $0x02, SI
+	MOVQ n+24(FP), DI
+	CMPQ DI, $0x08
+	JL   eight_done
+
+eight:
+	VMOVUPS      (CX), Y0
+	VMOVUPS      (DX), Y1
+	VCMPPS       $0x11, Y1, Y0, Y0
+	VPSRLD       $0x1f, Y0, Y0
+	VEXTRACTI128 $0x01, Y0, X1
+	VPACKUSDW    X1, X0, X1
+	VPACKUSWB    X1, X1, X1
+	VMOVQ        X1, (AX)
+	ADDQ         $0x00000008, AX
+	ADDQ         BX, CX
+	ADDQ         SI, DX
+	SUBQ         $0x08, DI
+	CMPQ         DI, $0x08
+	JGE          eight
+
+eight_done:
+	VZEROUPPER
+	RET
+
+// func lessOrEqualLoop(dst *bool, a *float32, b *float32, n int, stepA int, stepB int)
+// Requires: AVX, AVX2
+TEXT ·lessOrEqualLoop(SB), NOSPLIT, $0-48
+	MOVQ dst+0(FP), AX
+	MOVQ a+8(FP), CX
+	MOVQ b+16(FP), DX
+	MOVQ stepA+32(FP), BX
+	SHLQ $0x02, BX
+	MOVQ stepB+40(FP), SI
+	SHLQ $0x02, SI
+	MOVQ n+24(FP), DI
+	CMPQ DI, $0x08
+	JL   eight_done
+
+eight:
+	VMOVUPS      (CX), Y0
+	VMOVUPS      (DX), Y1
+	VCMPPS       $0x12, Y1, Y0, Y0
+	VPSRLD       $0x1f, Y0, Y0
+	VEXTRACTI128 $0x01, Y0, X1
+	VPACKUSDW    X1, X0, X1
+	VPACKUSWB    X1, X1, X1
+	VMOVQ        X1, (AX)
+	ADDQ         $0x00000008, AX
+	ADDQ         BX, CX
+	ADDQ         SI, DX
+	SUBQ         $0x08, DI
+	CMPQ         DI, $0x08
+	JGE          eight
+
+eight_done:
+	VZEROUPPER
+	RET
+
+// func selectLoop(dst *float32, cond *byte, a *float32, b *float32, n int, stepA int, stepB int)
+// Requires: AVX, AVX2
+TEXT ·selectLoop(SB), NOSPLIT, $0-56
+	MOVQ   dst+0(FP), AX
+	MOVQ   cond+8(FP), CX
+	VXORPS Y0, Y0, Y0
+	MOVQ   a+16(FP), DX
+	MOVQ   b+24(FP), BX
+	MOVQ   stepA+40(FP), SI
+	SHLQ   $0x02, SI
+	MOVQ   stepB+48(FP), DI
+	SHLQ   $0x02, DI
+	MOVQ   n+32(FP), R8
+	CMPQ   R8, $0x08
+	JL     eight_done
+
+eight:
+	VMOVUPS   (DX), Y1
+	VMOVUPS   (BX), Y2
+	VPMOVZXBD (CX), Y3
+	VPCMPEQD  Y0, Y3, Y3
+	VBLENDVPS Y3, Y2, Y1, Y1
+	VMOVUPS   Y1, (AX)
+	ADDQ      $0x00000008, CX
+	ADDQ      $0x00000020, AX
+	ADDQ      SI, DX
+	ADDQ      DI, BX
+	SUBQ      $0x08, R8
+	CMPQ      R8, $0x08
 	JGE       eight
 
 eight_done:

@@ -2,6 +2,7 @@ package simd
 
 import (
 	"math"
+	"math/rand/v2"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -63,6 +64,51 @@ func TestBinaryMatchesGoOnSpecialValues(t *testing.T) {
 				}
 			}
 		}
+	}
+}
+
+func TestChoicesMatchGoOnSpecialValues(t *testing.T) {
+	for _, x := range special {
+		for _, args := range [][2][]float32{{{x}, special}, {special, {x}}, {special, special}, {{x}, {1}}} {
+			n := len(special)
+			equal, less, atMost, chosen := make([]bool, n), make([]bool, n), make([]bool, n), make([]float32, n)
+			cond := []byte{0, 1, 1, 0, 0, 255, 0, 128, 1, 0, 0, 1, 1, 0}
+			Equal.Apply(equal, args[0], args[1])
+			Less.Apply(less, args[0], args[1])
+			LessOrEqual.Apply(atMost, args[0], args[1])
+			Select(chosen, cond, args[0], args[1])
+			for i := range n {
+				a, b := args[0][i%len(args[0])], args[1][i%len(args[1])]
+				require.Equal(t, []bool{a == b, a < b, a <= b}, []bool{equal[i], less[i], atMost[i]}, "%g and %g", a, b)
+				require.True(t, same(chosen[i], map[bool]float32{true: a, false: b}[cond[i] != 0]))
+			}
+		}
+	}
+}
+
+func TestGatherTakesAnyPositions(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 2))
+	for range 200 {
+		src, positions := make([]float32, lanes+random.IntN(40)), make([]int, 1+random.IntN(70))
+		for i := range src {
+			src[i] = float32(i)
+		}
+		for i := range positions {
+			positions[i] = random.IntN(len(src)+1) - 1
+		}
+		g, first := NewGather(positions, len(src)), random.IntN(len(positions))/Panel*Panel
+		check := func() {
+			const step = Panel + 3
+			got := make([]float32, 5*step)
+			g.Apply(got, step, src, first, len(positions)-first, -1)
+			for i, p := range positions[first:] {
+				require.Equal(t, float32(p), got[i/Panel*step+i%Panel])
+			}
+		}
+		check()
+		restore := UsePortable()
+		check()
+		restore()
 	}
 }
 

@@ -8,8 +8,10 @@ import (
 
 // Predicates of VCMPPS.
 const (
-	unordered = operand.U8(0x03)
-	less      = operand.U8(0x11)
+	equal       = operand.U8(0x00)
+	unordered   = operand.U8(0x03)
+	less        = operand.U8(0x11)
+	lessOrEqual = operand.U8(0x12)
 )
 
 func arithmeticLoops() {

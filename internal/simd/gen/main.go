@@ -17,6 +17,7 @@ func main() {
 	build.ConstraintExpr("!purego")
 	matrixLoops()
 	arithmeticLoops()
+	choiceLoops()
 	functionLoops()
 	build.Generate()
 }

@@ -17,6 +17,7 @@ func matrixLoops() {
 	tile(6, 1)
 	pack()
 	transpose()
+	gather()
 }
 
 // sixRows addresses up to six rows of a matrix with two pointers and a stride.
@@ -137,6 +138,32 @@ func transpose() {
 			}
 		}
 		advance(src, 16)
+	})
+	finish()
+}
+
+// gather follows a list of pairs of shuffles, each an int32 and eight int8s.
+func gather() {
+	const shuffleBytes = 12
+	function("gatherPanels", "func(dst *float32, step int, src *float32, shuffles *int32, panels, each int, blank float32)")
+	dst, step, src, shuffles, each := param("dst"), stride("step"), param("src"), param("shuffles"), param("each")
+	blank := build.YMM()
+	build.VBROADCASTSS(build.Load(build.Param("blank"), build.XMM()), blank)
+	while("panel", param("panels"), 1, func() {
+		halves := []vec{load(blank), load(blank)}
+		while("pair", clone(each), 1, func() {
+			for i, half := range halves {
+				first, lanes, picked := build.GP64(), build.YMM(), build.YMM()
+				build.MOVLQSX(at(shuffles, i*shuffleBytes), first)
+				build.VPMOVSXBD(at(shuffles, i*shuffleBytes+4), lanes)
+				build.VPERMPS(operand.Mem{Base: src, Index: first, Scale: 4}, lanes, picked)
+				build.VBLENDVPS(lanes, half, picked, half)
+			}
+			advance(shuffles, 2*shuffleBytes)
+		})
+		build.VMOVUPS(halves[0], at(dst, 0))
+		build.VMOVUPS(halves[1], at(dst, 32))
+		build.ADDQ(step, dst)
 	})
 	finish()
 }
