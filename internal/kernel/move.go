@@ -115,6 +115,14 @@ func keepFirst(c *Call) error {
 	return nil
 }
 
+// Copy returns a kernel that copies size bytes to memory that they do not overlap.
+func Copy(size int) Func {
+	const piece = 2 << 20 // a huge page, so that threads seldom wait on the same fault
+	return batches(ceilDiv(size, piece), piece/4, func(c *Call, _ *worker, i int) {
+		copy(c.dst[i*piece:min(size, (i+1)*piece)], c.args[0][i*piece:])
+	})
+}
+
 func countAlong(dtype tensor.DType, result []int, axis int) Func {
 	outer, size, inner := around(result, axis)
 	return func(c *Call) error {

@@ -84,8 +84,8 @@ func Multiply(c []float32, ldc int, a []float32, lda int, b []float32, rows, dep
 
 // tiles computes one strip of Multiply. It may round cols up to a whole panel.
 func tiles(c []float32, ldc int, a []float32, lda int, b []float32, rows, depth, cols int, add bool) {
-	if vector {
-		vectorTiles(&c[0], ldc, &a[0], lda, &b[0], rows, depth, cols, add)
+	if tiled {
+		vectorTiles(c, ldc, a, lda, b, rows, depth, cols, add)
 		return
 	}
 	for j := 0; j < cols; j += lanes {

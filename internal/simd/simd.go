@@ -1,5 +1,6 @@
 // Package simd holds the innermost float32 loops: AVX2 with FMA where the
-// processor has it, and plain Go elsewhere or under the build tag purego.
+// processor has it, NEON for products on arm64, and plain Go elsewhere or under
+// the build tag purego.
 //
 // An element's result never depends on where in a slice it lies, so callers may
 // split work as they like. A destination may be the very slice of a source.
@@ -15,15 +16,15 @@ import (
 
 const lanes = 8
 
-// vector says whether the assembly loops are in use.
-var vector = supported
+// These say whether assembly is in use for the tiles of a product, and for all other loops.
+var tiled, vector = tilesSupported, supported
 
 // UsePortable switches to the plain Go loops until restore is called. It is for
 // tests, and must not run beside any other function of this package.
 func UsePortable() (restore func()) {
-	was := vector
-	vector = false
-	return func() { vector = was }
+	wasTiled, wasVector := tiled, vector
+	tiled, vector = false, false
+	return func() { tiled, vector = wasTiled, wasVector }
 }
 
 // Binary is an operation on two arrays.

@@ -3,6 +3,7 @@ package simd
 import (
 	"math"
 	"math/rand/v2"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -10,7 +11,7 @@ import (
 	"github.com/x448/float16"
 )
 
-// Products, sums and transposes are tested through package kernel.
+// Sums and transposes are tested through package kernel.
 
 var (
 	inf     = float32(math.Inf(1))
@@ -109,6 +110,43 @@ func TestGatherTakesAnyPositions(t *testing.T) {
 		restore := UsePortable()
 		check()
 		restore()
+	}
+}
+
+// Small whole numbers make every order of summing exact.
+func TestMultiplyAtEveryEdge(t *testing.T) {
+	const depth, ld = 7, 3*Panel + 5
+	numbers := func(seed int) []float32 {
+		x := make([]float32, 3*Rows*ld)
+		for i := range x {
+			x[i] = float32((i*i+seed*i)%11 - 5)
+		}
+		return x
+	}
+	a, b := numbers(1), numbers(2)
+	check := func(rows, cols int, add bool) {
+		got, want, packed := numbers(3), numbers(3), make([]float32, PackedLen(depth, cols))
+		for n := range rows * cols {
+			i, j := n/cols, n%cols
+			if !add {
+				want[i*ld+j] = 0
+			}
+			for k := range depth {
+				want[i*ld+j] += a[i*ld+k] * b[k*ld+j]
+			}
+		}
+		Pack(packed, b, ld, depth, cols)
+		Multiply(got, ld, a, ld, packed, rows, depth, cols, add)
+		require.True(t, slices.Equal(want, got), "%d by %d, add %v, assembly %v", rows, cols, add, tiled)
+	}
+	for range 2 {
+		for rows := 1; rows <= 2*Rows; rows++ {
+			for _, cols := range []int{1, lanes, lanes + 1, Panel, 3*Panel + 1} {
+				check(rows, cols, false)
+				check(rows, cols, true)
+			}
+		}
+		defer UsePortable()()
 	}
 }
 

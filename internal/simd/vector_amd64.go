@@ -7,6 +7,8 @@ import "golang.org/x/sys/cpu"
 // Every processor with these two also has the float16 conversions.
 var supported = cpu.X86.HasAVX2 && cpu.X86.HasFMA
 
+var tilesSupported = supported
+
 // The loops are chosen by switches rather than tables, because pointers passed
 // to a function value escape to the heap.
 
@@ -48,8 +50,8 @@ func (f Unary) vector(dst, src []float32) {
 	}
 }
 
-func vectorTiles(c *float32, ldc int, a *float32, lda int, b *float32, rows, depth, cols int, add bool) {
-	panels := (cols + Panel - 1) / Panel
+func vectorTiles(out []float32, ldc int, left []float32, lda int, packed []float32, rows, depth, cols int, add bool) {
+	c, a, b, panels := &out[0], &left[0], &packed[0], (cols+Panel-1)/Panel
 	switch {
 	case rows == 1:
 		tile1x16(c, ldc, a, lda, b, depth, panels, add)

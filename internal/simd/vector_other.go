@@ -9,8 +9,6 @@ const supported = false
 func (Binary) vector(dst, a, b []float32, stepA, stepB int) {}
 func (Unary) vector(dst, src []float32)                     {}
 
-func vectorTiles(c *float32, ldc int, a *float32, lda int, b *float32, rows, depth, cols int, add bool) {
-}
 func packPanels(dst, b *float32, ldb, depth, panels int)                      {}
 func transposeStrip(dst *float32, ldd int, src *float32, lds, cols int)       {}
 func equalLoop(dst *bool, a, b *float32, n, stepA, stepB int)                 {}
