@@ -3,6 +3,7 @@ package model
 import (
 	"context"
 	"os"
+	"runtime"
 	"slices"
 	"sort"
 
@@ -12,6 +13,8 @@ import (
 
 // Each IPU has three arenas: its compute tiles, its IO tiles and its remote memory.
 const arenasPerIPU = 3
+
+const hugePage = 2 << 20
 
 func arenaOf(place ir.Place) int {
 	if place.IO {
@@ -48,7 +51,7 @@ type gap struct {
 }
 
 func (m *machine) addReplica(ctx context.Context, index int, sizes []int) error {
-	const line = 64
+	const line, touched = 64, 4 * hugePage
 	padded := func(size int) int { return (size + line - 1) &^ (line - 1) }
 	total := line
 	for _, size := range sizes {
@@ -70,9 +73,11 @@ func (m *machine) addReplica(ctx context.Context, index int, sizes []int) error 
 		}
 	}
 	// Touching the pages now keeps their faults out of the first run's time.
-	for i := 0; i < total && ctx.Err() == nil; i += os.Getpagesize() {
-		r.block[i] = 0
-	}
+	m.team.Run(runtime.GOMAXPROCS(0), (total+touched-1)/touched, func(_, part int) {
+		for i := part * touched; i < min(total, (part+1)*touched) && ctx.Err() == nil; i += os.Getpagesize() {
+			r.block[i] = 0
+		}
+	})
 	return ctx.Err()
 }
 

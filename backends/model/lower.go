@@ -218,7 +218,12 @@ func (l *lowering) exchange(op *ir.Op) {
 		ir.Transfer
 		value, pad span
 	}
+	type route struct {
+		symbol ir.Symbol
+		store  bool
+	}
 	var landings []landing
+	pads := map[route]int{} // as on the chip, there is one for each, however many transfers take it
 	for i, t := range op.Transfers() {
 		if t.Value == nil {
 			continue // code takes time and memory, but changes no value
@@ -226,7 +231,11 @@ func (l *lowering) exchange(op *ir.Op) {
 		value := l.at(t.Value)
 		pad := value
 		if offset, ok := l.frame.Pad(op, i); ok {
-			pad.offset = int(offset)
+			r := route{t.Symbol, t.Store}
+			if _, taken := pads[r]; !taken {
+				pads[r] = int(offset)
+			}
+			pad.offset = pads[r]
 		}
 		landings = append(landings, landing{t, value, pad})
 	}

@@ -58,6 +58,10 @@ func load(ctx context.Context, u *backend.Unit, _ Options) (backend.Executable, 
 	if err := u.Module.Verify(); err != nil { // this is what keeps an op to its own IPU's tensors
 		return nil, err
 	}
+	return build(ctx, u)
+}
+
+func build(ctx context.Context, u *backend.Unit) (backend.Executable, error) {
 	plan, err := memory.NewPlan(ctx, u.Module, u.Target)
 	if err != nil {
 		return nil, err

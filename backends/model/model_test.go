@@ -146,13 +146,32 @@ func viaRemote(b *ir.Builder, v *ir.Var, row int) *ir.Value {
 	return b.LoadRow(far, index(b, row))
 }
 
-// The verifier is what stops a reused pad (X7); the backend must not load such a segment.
-func TestAReusedLandingPadIsRefused(t *testing.T) {
-	b, u := newMain()
-	in := u.Module.AddInput("x", f32(2))
-	b.Transfer(ir.Transfer{Symbol: in}, ir.Transfer{Symbol: in})
-	_, err := model.Backend.Load(t.Context(), u, nil)
+// X7 and X8: a stream has one landing pad, which is emptied only after all transfers of a segment.
+func TestAReusedLandingPadGivesAWrongValue(t *testing.T) {
+	loadTwice := func(segments ...int) *backend.Unit {
+		b, u := newMain()
+		in := ir.Transfer{Symbol: u.Module.AddInput("x", f32(1))}
+		var loaded []*ir.Value
+		for _, n := range segments {
+			loaded = append(loaded, b.Transfer(slices.Repeat([]ir.Transfer{in}, n)...).Results...)
+		}
+		output(b, "y", b.Concat(0, loaded...))
+		return u
+	}
+	run := func(exe backend.Executable) []int {
+		got, err := exe.Run(t.Context(), ir.EntryMain, backend.Transfers{"x": {{tensor.Of([]float32{1}), tensor.Of([]float32{2})}}})
+		require.NoError(t, err)
+		return got["y"][0][0].Ints()
+	}
+	assert.Equal(t, []int{1, 2}, run(load(t, loadTwice(1, 1))))
+
+	reused := loadTwice(2)
+	_, err := model.Backend.Load(t.Context(), reused, nil)
 	assert.ErrorContains(t, err, "landing pad")
+	exe, err := model.LoadUnverified(t.Context(), reused)
+	require.NoError(t, err)
+	defer exe.Close()
+	assert.Equal(t, []int{2, 2}, run(exe))
 }
 
 func TestFirstValuesWithoutTheHost(t *testing.T) {
@@ -244,6 +263,23 @@ func TestResultsDoNotDependOnThreads(t *testing.T) {
 		require.NoError(t, err)
 		for r := range 2 {
 			assert.True(t, slices.Equal(want["y"][r][0].Bytes, got["y"][r][0].Bytes), "%d threads, replica %d", threads, r)
+		}
+	}
+}
+
+func TestIPUsAndReplicasRunSideBySide(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(4))
+	assert.Equal(t, 4, model.LanesThatMeet(t, load(t, twoStages(2))))
+}
+
+func TestLargeOutputsArriveWhole(t *testing.T) {
+	b, u := newMain()
+	output(b, "y", b.Iota(ir.TypeOf(tensor.I32, 1<<20+5), 0))
+	got, err := load(t, u).Run(t.Context(), ir.EntryMain, nil)
+	require.NoError(t, err)
+	for i, x := range tensor.Values[int32](got["y"][0][0]) {
+		if int(x) != i {
+			t.Fatalf("element %d is %d", i, x)
 		}
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/passmgr/passmgr/core/diag"
 	"github.com/passmgr/passmgr/core/ir"
 	"github.com/passmgr/passmgr/core/tensor"
+	"github.com/passmgr/passmgr/internal/kernel"
 )
 
 // stream holds a stream's transfers during a run.
@@ -60,14 +61,17 @@ func (s *stream) load(to span) step {
 }
 
 func (s *stream) store(op *ir.Op, from span) step {
-	part := s.Part()
+	part, copyOut := s.Part(), kernel.Copy(from.size)
 	return func(t *thread) error {
 		bytes, err := t.readable(op, from)
 		if err != nil {
 			return err
 		}
 		out := tensor.New(part.DType, part.Shape...)
-		copy(out.Bytes, bytes)
+		preferHugePages(out.Bytes)
+		if err := t.call.Run(copyOut, out.Bytes, bytes); err != nil {
+			return err
+		}
 		s.transfers[t.index] = append(s.transfers[t.index], out)
 		return nil
 	}

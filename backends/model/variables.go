@@ -94,7 +94,7 @@ func (m *machine) initialise(v *ir.Var) error {
 // copyOnce copies a piece at a time, and lets go of each if src is a mapped
 // file, so that a large weight is never in memory twice.
 func copyOnce(dst, src []byte) (done int) {
-	const piece = 8 << 20
+	const piece = 1 << 20
 	for done < min(len(dst), len(src)) {
 		n := copy(dst[done:], src[done:min(done+piece, len(src))])
 		tensor.Release(src[done : done+n])
