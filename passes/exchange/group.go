@@ -320,6 +320,13 @@ func (x *grouper) loadsWith(g *group, op *ir.Op) map[ir.Place]load {
 func (x *grouper) room(place ir.Place, from, to int) int64 {
 	if x.rooms[place] == nil {
 		x.rooms[place] = x.live.Headroom(x.f, place)
+		// Loading and saving state is rare, so its syncs are not worth a higher peak.
+		if x.f == x.m.Entry(ir.EntryWeightsFromHost) || x.f == x.m.Entry(ir.EntryWeightsToHost) {
+			usage := x.live.Usage(place)
+			for i := range x.rooms[place] {
+				x.rooms[place][i] -= max(0, usage.Capacity-usage.Peak)
+			}
+		}
 	}
 	room := float64(slices.Min(x.rooms[place][from:to+1])+x.excess[place]) * x.share
 	if x.byDirection { // loads and stores may be waiting at the same time
