@@ -85,10 +85,22 @@ func (q *Inquiry) Observe(after config.Step, m *ir.Module) {
 	}
 	delete(q.decisions, afterwards)
 	for a, fact := range now {
-		if fact != "" && fact != q.decisions[a].fact {
-			q.decisions[a] = decision{fact, after}
+		d := q.decisions[a]
+		if fact == "" {
+			continue
+		} else if gist(fact) != gist(d.fact) {
+			d.by = after
 		}
+		q.decisions[a] = decision{fact, d.by}
 	}
+}
+
+// gist leaves out a lifetime's count of ops, which nearly every pass changes: its ends are what is decided.
+func gist(fact string) string {
+	if _, ends, ok := strings.Cut(fact, "\nfrom "); ok {
+		return ends
+	}
+	return fact
 }
 
 // Answer writes each fact and what decided it, or reports that the name is unknown.

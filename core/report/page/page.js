@@ -26,13 +26,13 @@ const svg = (tag, attributes, ...children) => fill(document.createElementNS("htt
 
 const count = n => n.toLocaleString("en", n < 100 ? { maximumSignificantDigits: 3 } : { maximumFractionDigits: 0 });
 const percent = share => `${Math.round(100 * share)}%`;
-function scaled(x, units) {
+function scaled(x, units, digits) {
   const [size, unit] = units.find(([size]) => x >= size) ?? units.at(-1);
-  return `${count(x / size)} ${unit}`;
+  return `${digits ? +(x / size).toPrecision(digits) : count(x / size)} ${unit}`;
 }
 const bytes = n => scaled(n, [[1e9, "GB"], [1e6, "MB"], [1e3, "kB"], [1, "B"]]);
-const seconds = s => scaled(s, [[1, "s"], [1e-3, "ms"], [1e-6, "µs"]]);
-const time = cycles => seconds(cycles / report.target.chip.clock_hz);
+const seconds = (s, digits) => scaled(s, [[1, "s"], [1e-3, "ms"], [1e-6, "µs"]], digits);
+const time = (cycles, digits) => seconds(cycles / report.target.chip.clock_hz, digits);
 
 const swatch = colour => html("i", { class: "swatch", style: paint(colour) });
 const legend = entries => html("div", { class: "legend" }, entries.map(([name, colour]) => html("span", {}, swatch(colour), name)));
@@ -153,7 +153,7 @@ function drawMemory() {
 // lane only repeats itself is drawn short. Returns cycles -> drawn position.
 function foldedTime() {
   const cuts = timeline.cuts ?? [];
-  const stub = Math.max(1, cuts.reduce((t, [from, to]) => t - (to - from), report.step.cycles)) / Math.max(25, 4 * cuts.length);
+  const stub = Math.max(1, cuts.reduce((t, [from, to]) => t - (to - from), report.step.cycles)) / (2 * Math.max(1, cuts.length));
   return t => cuts.reduce((at, [from, to]) => at - clamp((t - from) / (to - from), 0, 1) * Math.max(0, to - from - stub), t);
 }
 
@@ -172,7 +172,7 @@ function drawTimeline() {
     const px = left + share * (width - left);
     let [low, high] = [0, report.step.cycles]; // bisects for the time that is drawn there
     for (let i = 0; i < 50; i++) [low, high] = fold((low + high) / 2) < at(px) ? [(low + high) / 2, high] : [low, (low + high) / 2];
-    return svg("text", { x: px, y: height + 13, "text-anchor": { 0: "start", 1: "end" }[share] ?? "middle" }, time(Math.round(low)));
+    return svg("text", { x: px, y: height + 13, "text-anchor": { 0: "start", 1: "end" }[share] ?? "middle" }, time(Math.round(low), 5));
   }
 
   function draw() {
@@ -186,6 +186,8 @@ function drawTimeline() {
         svg("rect", { class: "lane", x: left, y: i * pitch + 2, width: width - left, height: pitch - 4 }),
         svg("text", { y: i * pitch + 17 }, name)]),
       ...Object.entries(paths).map(([activity, d]) => svg("path", { class: "mark", style: paint(ACTIVITIES[activity][1]), d: d.join("") })),
+      ...spans.filter(s => s.activity === "repeat" && x(s.to) - x(s.from) > 220).map(s =>
+        svg("text", { class: "inside", x: (x(s.from) + x(s.to)) / 2, y: s.lane * pitch + 17 }, `${s.name}: ${time(s.end - s.start)}`)),
       ...[0, 0.25, 0.5, 0.75, 1].map(tick), selection);
   }
   root.addEventListener("pointerdown", event => { dragFrom = pointer(event); });
