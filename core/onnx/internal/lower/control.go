@@ -99,13 +99,12 @@ func loop(n *node) value {
 	rows := make([][]*expr, len(body.Outputs)-1-len(state))
 	// With a bound on the trips and nothing to collect, each trip can run and then be kept or not.
 	guarded := len(rows) == 0 && trips <= MaxUnroll
-	// If the body hands its condition straight back, only the count ends the loop.
-	counted := !n.given(1) || n.keepsCondition(body)
 
 	start := n.steps
 	for trip := 0; trip < trips && (guarded && running.varies || n.holds(running)); trip++ {
 		checkUnroll(trip+1, "trips or more")
-		if trip == 1 && counted {
+		// If the body hands its condition straight back, only the count ends the loop.
+		if trip == 1 && (!n.given(1) || n.keepsCondition(body)) {
 			require(trips < math.MaxInt, "it never ends: it has no trip count, and its body leaves the condition as it is")
 			n.checkPace(start, trips, "trips")
 		}

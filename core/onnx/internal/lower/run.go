@@ -47,6 +47,7 @@ func (g *graph) lookUp(s *scope, name string) value {
 func (g *graph) run(s *scope) []value {
 	checkNesting(g.depth)
 	g.depth++
+	g.steps += (len(s.body.Inputs) + len(s.body.Outputs)) / 8
 	outer := g.site
 	var names []string
 	if outer == nil {
@@ -152,7 +153,6 @@ func (n *node) callFunction(f *format.Function) value {
 
 // call runs a subgraph of the node, which sees the names around it.
 func (n *node) call(body *format.Graph, args ...value) []value {
-	n.steps += len(body.Outputs) / 8
 	n.step()
 	s := n.newScope(n.scope, body)
 	require(len(args) <= len(body.Inputs), "its subgraph takes %d inputs, not %d", len(body.Inputs), len(args))
