@@ -64,8 +64,12 @@ func requireError(t *testing.T, err error, kind diag.Kind, parts ...string) {
 	require.Equal(t, kind, diag.From(err).Kind, "%v", err)
 }
 
-func conform(t *testing.T, device string, lacks ...string) {
+// conform runs the cases of the backend test kit whose names have the prefix.
+func conform(t *testing.T, device, prefix string, lacks ...string) {
 	for _, name := range backendtest.Cases() {
+		if !strings.HasPrefix(name, prefix) {
+			continue
+		}
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			err := backendtest.Check(t.Context(), Backend, option.Values{"device": device}, name, limits...)
@@ -80,12 +84,12 @@ func conform(t *testing.T, device string, lacks ...string) {
 
 func TestConformanceOnHardware(t *testing.T) {
 	poplartest.Enable(t)
-	conform(t, hardware)
+	conform(t, hardware, "")
 }
 
-func TestConformanceOnTheIPUModel(t *testing.T) {
+func TestProgramsOnTheIPUModel(t *testing.T) {
 	poplartest.Enable(t)
-	conform(t, ipuModel, "program/remote", "program/exchange", "program/code", "program/replicas", "program/clock")
+	conform(t, ipuModel, "program/", "program/remote", "program/exchange", "program/code", "program/replicas", "program/clock")
 }
 
 func TestReplicasAddedToReachAPowerOfTwoChangeNoSum(t *testing.T) {

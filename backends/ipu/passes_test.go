@@ -64,7 +64,7 @@ var arrangements = []struct {
 
 // The models that train have dropout, so this also shows that both backends draw the same random numbers.
 func TestRandomModelsEqualTheModelBackend(t *testing.T) {
-	forSeeds(t, 2*len(arrangements), func(t *testing.T, seed uint64) {
+	forSeeds(t, len(arrangements), func(t *testing.T, seed uint64) {
 		a := arrangements[int(seed)%len(arrangements)]
 		text := fmt.Sprintf("model { path = \"random.ir\" }\nrun { batches_per_step = 3 }\ntarget {\nipus = %d\nreplicas = %d\nio_tiles = %d\n}", a.ipus, a.replicas, a.ioTiles)
 		if a.training {

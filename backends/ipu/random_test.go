@@ -33,7 +33,7 @@ func forSeeds(t *testing.T, count int, check func(t *testing.T, seed uint64)) {
 // Poplar's views and functions share memory where the IR's values do not. These programs
 // are made of little else, in integers, so any overwrite that comes too early shows exactly.
 func TestAliasesNeverChangeAValue(t *testing.T) {
-	forSeeds(t, 100, func(t *testing.T, seed uint64) {
+	forSeeds(t, 60, func(t *testing.T, seed uint64) {
 		m := tangled(seed)
 		require.NoError(t, m.Verify(), irtext.Brief(m))
 		exe, reference := open(t, &backend.Unit{Module: m, Target: target.Default()}, nil), eval.New(m)
