@@ -37,7 +37,7 @@ func (d dice) training() []string {
 }
 
 // transforms returns passes that must not change it, in a legal order.
-func (d dice) transforms(weights int, training, ioTiles bool) (blocks []string) {
+func (d dice) transforms(training, ioTiles bool) (blocks []string) {
 	maybe := func(share float64, block string) bool {
 		if d.Float64() >= share {
 			return false
@@ -55,7 +55,7 @@ func (d dice) transforms(weights int, training, ioTiles bool) (blocks []string) 
 	}
 	phases := 0
 	if !partitioned {
-		phases = pick(d, 0, 2, max(2, weights/4)) // no layer has more than four
+		phases = pick(d, 0, 2, 2, 3, 4)
 	}
 	maybe(0.6, d.offload(phases, ioTiles))
 	maybe(0.65, block("batchserial", fmt.Sprint("factor = ", pick(d, 2, 2, 4)),

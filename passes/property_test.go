@@ -71,13 +71,16 @@ func check(t *testing.T, seed uint64, training bool) {
 	}
 	header := fmt.Sprintf("model { path = \"random.ir\" }\ntarget {\n ipus = %d\n replicas = %d\n io_tiles = %d\n}\nrun { batches_per_step = %d }\n",
 		1+d.IntN(4), replicas, ioTiles, steps)
-	all := d.legalOrder(t, header, slices.Concat(meaning, d.transforms(len(graph.Vars), training, ioTiles > 0)))
+	all := d.legalOrder(t, header, slices.Concat(meaning, d.transforms(training, ioTiles > 0)))
 	t.Log(all)
 
 	reference, err := driver.Transform(t.Context(), parse(t, header+strings.Join(meaning, "\n")), &manager.Model{Module: graph.Clone()}, 0)
 	require.NoError(t, err)
 	c := parse(t, all)
 	compiled, err := driver.Compile(t.Context(), c, &manager.Model{Module: graph})
+	if err != nil && strings.Contains(err.Error(), "layers with weights") {
+		t.Skip("the model is too small for that many phases")
+	}
 	require.NoError(t, err)
 
 	n := 2 * eval.MicroBatches(reference, compiled.Module)

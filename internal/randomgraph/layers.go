@@ -22,6 +22,7 @@ var layers = []struct {
 	{"loop", loop},
 	{"dropout", dropout},
 	{"running", running},
+	{"swap", swap},
 }
 
 func dense(g *generator, x *ir.Value) *ir.Value {
@@ -107,4 +108,19 @@ func running(g *generator, x *ir.Value) *ir.Value {
 	y := g.Sub(x, before)
 	g.Write(v, g.Scale(g.Add(before, g.Mean(x, 0, 1)), 0.5))
 	return y
+}
+
+// swap has two remote rows change places for each micro-batch. One is loaded into a
+// variable and stored from there, which sends the old value if the two transfers merge.
+func swap(g *generator, x *ir.Value) *ir.Value {
+	if g.Training { // autodiff refuses remote weights
+		return g.Apply(ir.Cos, x)
+	}
+	first, second, buffer := g.weight(width), g.weight(width), g.weight(width)
+	first.Remote, second.Remote = true, true
+	g.Write(buffer, g.Load(first))
+	row := g.Load(second)
+	g.Store(second, g.Read(buffer))
+	g.Store(first, row)
+	return g.Add(x, row)
 }
