@@ -40,6 +40,10 @@ func (s *search) speedUps(t *Trial) (m moves) {
 	if waits {
 		overlapped := p.withIOTiles(max(p.Target.IOTiles, target.MinIOTiles))
 		m.add(true, overlapped.set(exchange, "overlap", "inner_loop"))
+		// What does not fit on the IO tiles is not overlapped, and leaves no sign of how near it came.
+		roomier := p.withIOTiles(max(p.Target.IOTiles, 4*target.MinIOTiles))
+		m.add(t.hostShare() > 20*notable, roomier.set(exchange, "overlap", "inner_loop"))
+		m.add(t.hostShare() > 20*notable && p.has(offload), roomier.set(offload, "io_tiles", list(p.offloaded())))
 		m.add(p.slices() > 1 && p.slices() <= mostUnrolled, overlapped.set(batchserial, "schedule", "overlap_on_compute"))
 		m.add(p.has(offload), overlapped.set(offload, "io_tiles", list(p.offloaded())))
 		m.add(p.options(exchange).String("overlap") == "inner_loop", overlapped.set(exchange, "overlap", "loops"))

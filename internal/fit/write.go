@@ -79,6 +79,9 @@ func (r *Result) Overflow() error {
 			t.Target.IPUs, t.Settings(), report.Count(t.speed()))
 	} else {
 		err.Hint("more IPUs did not help, so one layer or sample is too large for an IPU; `passmgr compile` names the tensors")
+		if best.plan.trains() {
+			err.Hint("if they are a weight's update, more replicas would each hold less of its offloaded state")
+		}
 	}
 	if keep := best.plan.Fit.Keep; len(keep) > 0 {
 		err.Hint("the fit block keeps %s as given; the search has more to try without that", strings.Join(keep, ", "))
