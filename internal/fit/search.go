@@ -134,8 +134,12 @@ func (s *search) improve(ctx context.Context) {
 		}
 		t := s.visit(ctx, next)
 		useless[change] = t == nil || compareTrials(t, from) >= 0
-		if t != nil && t != from && t.speed() == from.speed() && t.Fullness() == from.Fullness() && useless[change] {
-			s.moves[t] = nil // it has nothing that from lacks
+		if t == nil || s.trials[len(s.trials)-1] != t || t == from {
+			continue
+		}
+		same := t.speed() == from.speed() && t.Fullness() == from.Fullness() && useless[change]
+		if same || !s.anyFits() && t.Fullness() > from.Fullness()*(1-notable) {
+			s.moves[t] = nil // it has nothing to offer that from lacks
 		}
 	}
 }
