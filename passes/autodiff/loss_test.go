@@ -108,3 +108,14 @@ func TestGradientsOnTheHostCarryNoLossScale(t *testing.T) {
 	assert.Equal(t, []float64{1, 2}, got.outputs["a.grad"][0].Floats())
 	assert.Equal(t, []float64{3, 5}, got.outputs["x.grad"][0].Floats())
 }
+
+func TestOwnTargetIsJoinedForAPredictionThatStaysWhole(t *testing.T) {
+	m := build(1, func(g graph) *ir.Value { return g.Softmax(g.Mul(g.x(4, 3), g.w(3)), 0) })
+	m.Batch.Micro = 4
+	options := option.Values{"loss": "mse", "target": "x"}
+	want := differentiate(t, m, options, nil)
+	fixture.Apply(t, m, batchserial.Pass, option.Values{"factor": 2})
+	got := differentiate(t, m, options, nil)
+	assert.InEpsilon(t, want.loss, got.loss, 1e-6)
+	assert.InDeltaSlice(t, want.gradients["a"].Floats(), got.gradients["a"].Floats(), 1e-9)
+}
