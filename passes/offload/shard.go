@@ -71,9 +71,13 @@ func (s *sharder) findUniform(m *ir.Module, f *ir.Func) (differing, foreign map[
 		for _, op := range f.Ops {
 			v, uniform := op.Var(), !slices.ContainsFunc(op.Args, func(v *ir.Value) bool { return !s.uniform[v.Def.ID] })
 			switch {
+			case op.Kind == ir.AllReduce || op.Kind == ir.AllGather:
+				uniform = true
+			case op.Kind.Is(ir.Pure|ir.Composite) || op.Kind == ir.Copy:
 			case v == nil:
-				uniform = op.Kind == ir.AllReduce || op.Kind == ir.AllGather || uniform && op.Kind != ir.ReduceScatter &&
-					op.Kind.Is(ir.Pure|ir.Composite) || uniform && op.Kind == ir.Copy
+				if uniform = false; len(op.Refs) > 0 { // a call or an exchange may write anything
+					clear(settled)
+				}
 			case len(op.Results) > 0:
 				uniform = uniform && (settled[v] || !differing[v])
 			default:
