@@ -218,9 +218,10 @@ func (s *search) visit(ctx context.Context, p plan) *Trial {
 }
 
 // hopeless reports whether p offloads nothing, though a trial has shown that the
-// weights and state alone are too much for all the IPUs together.
+// weights and state alone are too much for all the IPUs together. The first
+// start is always tried, since a search for more IPUs goes on from the smallest trial.
 func (s *search) hopeless(p plan) bool {
-	return !p.has(offload) && slices.ContainsFunc(s.trials, func(t *Trial) bool {
+	return len(s.trials) > 1 && !p.has(offload) && slices.ContainsFunc(s.trials, func(t *Trial) bool {
 		return !t.plan.has(offload) && t.share(func(u report.IPU) int64 { return u.WeightBytes + u.StateBytes }) > 1
 	})
 }
