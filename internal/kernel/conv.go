@@ -25,9 +25,9 @@ func newConvolution(x, w, y, strides, before, dilations []int, groups int) *conv
 func (v *convolution) depth() int { return v.channels * len(v.taps) }
 
 func (numbers[T]) conv(v *convolution) Func {
-	if !v.pointwise {
-		if gathers := gathersFor[T](&v.slide); gathers != nil {
-			return v.gathering(gathers)
+	if together := v.together(); !v.pointwise || together > 1 {
+		if gathers := gathersFor[T](v.repeated(together, v.groups*v.channels*v.in)); gathers != nil {
+			return v.gathering(gathers, together)
 		}
 	}
 	multiply, depth := multiplierFor[T](), v.depth()
@@ -47,12 +47,28 @@ func (numbers[T]) conv(v *convolution) Func {
 	})
 }
 
-// gathering is conv for float32 that unfolds straight into packed panels.
-func (v *convolution) gathering(gathers []*simd.Gather) Func {
+// together returns how many images to take in one product. Small ones fill
+// their panels poorly alone, and would each fetch all the filters from memory.
+func (v *convolution) together() int {
+	n := max(1, min(v.images, colBlock/v.out))
+	for v.images%n != 0 {
+		n--
+	}
+	return n
+}
+
+// gathering is conv for float32 that unfolds several images straight into packed panels.
+func (v *convolution) gathering(gathers []*simd.Gather, together int) Func {
 	depth, taps := v.depth(), len(gathers)
-	return newGrid(v.images*v.groups, v.filters, v.out, depth).blocks(func(c *Call, w *worker, n int, p block) {
-		x, filters := view[float32](c.args[0])[n*v.channels*v.in:], view[float32](c.args[1])[(n%v.groups*v.filters+p.i)*depth:]
-		y := view[float32](c.dst)[(n*v.filters+p.i)*v.out+p.j:]
+	return newGrid(v.images/together*v.groups, v.filters, together*v.out, depth).blocks(func(c *Call, w *worker, n int, p block) {
+		group := n % v.groups
+		first := (n-group)*together + group // among the groups of all images
+		x, filters := view[float32](c.args[0])[first*v.channels*v.in:], view[float32](c.args[1])[(group*v.filters+p.i)*depth:]
+		y := view[float32](c.dst)[(first*v.filters+p.i)*v.out+p.j:]
+		sums, stride := y, v.out
+		if together > 1 { // then a block has all the columns
+			sums, stride = sized[float32](&w.columns, p.rows*p.cols), p.cols
+		}
 		for k := 0; k < depth; k += depthBlock {
 			rows := min(depthBlock, depth-k)
 			panels := sized[float32](&w.packed, simd.PackedLen(rows, p.cols))
@@ -63,7 +79,12 @@ func (v *convolution) gathering(gathers []*simd.Gather) Func {
 					channel, tap = channel+1, 0
 				}
 			}
-			simd.Multiply(y, v.out, filters[k:], depth, panels, p.rows, rows, p.cols, k > 0)
+			simd.Multiply(sums, stride, filters[k:], depth, panels, p.rows, rows, p.cols, k > 0)
+		}
+		for image := 0; image < together && together > 1; image++ {
+			for i := range p.rows {
+				copy(y[(image*v.groups*v.filters+i)*v.out:][:v.out], sums[i*stride+image*v.out:])
+			}
 		}
 	})
 }

@@ -145,6 +145,16 @@ func TestLongSumsStayAccurate(t *testing.T) {
 	assert.InEpsilon(t, 0.1*n, run(t, b.Sum(param(tensor.F32, n, 2), 0).Def, x).Float(0), 2e-5)
 }
 
+func TestSmallImagesShareAProduct(t *testing.T) {
+	b, param := builder()
+	for _, c := range []struct{ images, side, window, groups int }{{6, 6, 3, 2}, {5, 6, 1, 1}, {4, 7, 1, 3}, {9, 1, 3, 1}} {
+		x, w := param(tensor.F32, c.images, 30*c.groups, c.side, c.side), param(tensor.F32, 7*c.groups, 30, c.window, c.window)
+		padding := []int{c.window / 2, c.window / 2}
+		op, args := b.Conv(x, w, ir.Window{Before: padding, After: padding}, c.groups).Def, []*tensor.Tensor{noise(x.Type), noise(w.Type)}
+		assert.NoError(t, tensor.Compare(run(t, op, args...), oracle(op, args), tensor.Tolerance{Rel: 1e-6, Scale: 2e-6}).Err(), "%+v", c)
+	}
+}
+
 func TestPackedWeightsGiveTheSameBits(t *testing.T) {
 	b, param := builder()
 	for _, transposed := range []bool{false, true} {

@@ -41,6 +41,19 @@ func newSlide(in, out, window, strides, before, dilations []int) slide {
 	return s
 }
 
+// repeated returns the slide over n channels that are apart in the input, and end to end in the output.
+func (s *slide) repeated(n, apart int) *slide {
+	all := &slide{(n-1)*apart + s.in, n * s.out, s.stride, make([][]span, len(s.taps))}
+	for tap, spans := range s.taps {
+		for i := range n {
+			for _, p := range spans {
+				all.taps[tap] = append(all.taps[tap], span{p.out + i*s.out, p.in + i*apart, p.n})
+			}
+		}
+	}
+	return all
+}
+
 // maxGathered bounds taps times positions, of which gathers take 2 to 5 bytes each.
 // Larger images have long spans, which are quick to follow anyway.
 const maxGathered = 1 << 20
