@@ -103,15 +103,15 @@ func aligned(t *Tensor) *Tensor {
 // otherwise does nothing. They stay valid, and are fetched again if used. Call
 // it after copying a large tensor, so that its values are not held twice.
 func Release(bytes []byte) {
-	page := os.Getpagesize()
-	if len(bytes) < page {
+	const around = 2 << 20 // using one page may have mapped this much on either side
+	if len(bytes) == 0 {
 		return
 	}
 	mappings.Lock()
 	defer mappings.Unlock()
 	for _, m := range mappings.byPath {
 		if offset := address(bytes) - address(m.bytes); offset < uintptr(len(m.bytes)) {
-			dropPages(m.bytes[int(offset)/page*page : int(offset)+len(bytes)])
+			dropPages(m.bytes[int(offset)/around*around : min(len(m.bytes), int(offset)+len(bytes)+around)])
 			return
 		}
 	}

@@ -45,6 +45,7 @@ type Job struct {
 	data, validation *arrays.Set
 	elapsed          time.Duration // inside the main program
 
+	sweeper sweeper
 	outputs outputs
 	weights session.State
 	saved   *checkpoint.Checkpoint
@@ -158,6 +159,7 @@ func (j *Job) open(ctx context.Context, c *manager.Compiled) (*session.Session, 
 
 // step runs the main program on the micro-batches that begin at the given samples.
 func (j *Job) step(ctx context.Context, s *session.Session, f *feed, starts []int) (*session.Result, error) {
+	j.sweeper.sweep()
 	batches, err := f.read(starts)
 	if err != nil {
 		return nil, err
@@ -167,6 +169,8 @@ func (j *Job) step(ctx context.Context, s *session.Session, f *feed, starts []in
 		return nil, f.explain(err, starts)
 	}
 	j.elapsed += result.Elapsed
+	j.sweeper.note(batches)
+	j.sweeper.note(result.Outputs)
 	return result, nil
 }
 
