@@ -167,6 +167,7 @@ func (p *plan) follow(op *ir.Op) {
 		if !slices.Contains(held, cut{}) && !(joins && crossesIPUs(op)) {
 			p.slice(op, held, held...)
 		}
+	case len(op.Results) == 1 && op.Result().Type.Len() == 0: // there is nothing to cut
 	case op.Kind == ir.Reshape:
 		if c, ok := held[0].reshaped(op.Args[0].Type, op.Result().Type, p.Factor); ok {
 			p.slice(op, held, c)
@@ -244,7 +245,7 @@ func (p *plan) meetDemand() {
 				if op.Stream() != nil && !settled && !d.direct || crossesIPUs(op) && (d.mixed || !d.direct) {
 					p.takes[op.ID] = nil
 				}
-			case !d.seen || d.mixed || len(op.Results) != 1 || p.named[v.Name]:
+			case !d.seen || d.mixed || len(op.Results) != 1 || p.named[v.Name] || v.Type.Len() == 0:
 			case d.form == same && reloads[v.ID]:
 				p.slice(op, make([]cut, len(op.Args)), d.cut)
 			case d.form == along && !slices.ContainsFunc(op.Args, p.carries):

@@ -109,6 +109,9 @@ func (t *trip) piece(op *ir.Op, all *ir.Value, of *ir.Type, c cut) *ir.Value {
 	if t.pieces[key] != nil {
 		return t.pieces[key]
 	}
+	if part.Len() == 0 { // such as a cache that has no entries yet
+		return t.b.Full(part, 0)
+	}
 	if t.Method == unrollStatic && c.outer == 1 {
 		n := part.Dim(c.axis)
 		t.pieces[key] = t.b.Slice(all, c.axis, t.k*n, (t.k+1)*n)
