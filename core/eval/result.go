@@ -1,10 +1,6 @@
 package eval
 
 import (
-	"context"
-	"maps"
-	"slices"
-
 	"github.com/passmgr/passmgr/core/diag"
 	"github.com/passmgr/passmgr/core/ir"
 	"github.com/passmgr/passmgr/core/tensor"
@@ -16,15 +12,18 @@ type Result struct {
 	Vars    map[string]*tensor.Tensor // the weights and optimizer state at the end, whole
 
 	changed   map[string]bool // the variables that the main program wrote
-	coarsest  tensor.DType    // of the floats that it computed in
-	synthetic bool            // it made its own inputs
+	weights   map[string]weight
+	updates   int
+	coarsest  tensor.DType // of the floats that it computed in
+	synthetic bool         // it made its own inputs
 }
 
-func (x *Machine) result() (*Result, error) {
+func (x *Machine) result(microBatches int) (*Result, error) {
 	m := x.module
 	r := &Result{
 		Outputs: Batches{}, Vars: map[string]*tensor.Tensor{}, changed: map[string]bool{}, coarsest: coarsestFloat(m),
 		synthetic: ir.NoteSynthetic.In(m.Notes) && m.Entry(ir.EntryMain) != nil,
+		updates:   microBatches / (m.Batch.Accumulation * m.Batch.Replicas),
 	}
 	for _, s := range m.Streams {
 		replicas := x.outputs[s.Name]
@@ -52,6 +51,7 @@ func (x *Machine) result() (*Result, error) {
 			r.Vars[v.Name], r.changed[v.Name] = value, x.vars[v].written
 		}
 	}
+	r.weights = r.writtenWeights(m)
 	return r, nil
 }
 
@@ -74,53 +74,3 @@ func coarsestFloat(m *ir.Module) tensor.DType {
 
 // Tolerance allows for rounding in the coarsest float type that the module computed in.
 func (r *Result) Tolerance() tensor.Tolerance { return tensor.Rounding(r.coarsest) }
-
-// Compare returns an error that names the first output or changed variable in
-// which r differs from want. It has nothing to compare if either module made
-// its inputs on the device.
-func (r *Result) Compare(want *Result, tol tensor.Tolerance) error {
-	if r.synthetic || want.synthetic {
-		return nil
-	}
-	for _, name := range slices.Sorted(maps.Keys(want.Outputs)) {
-		if got, want := len(r.Outputs[name]), len(want.Outputs[name]); got != want {
-			return diag.New(diag.Failed, "output %q was stored %d times, want %d", name, got, want)
-		}
-		for i, t := range want.Outputs[name] {
-			if err := tensor.Compare(r.Outputs[name][i], t, tol).Err(); err != nil {
-				return diag.New(diag.Failed, "output %q, tensor %d: %w", name, i, err)
-			}
-		}
-	}
-	for _, name := range slices.Sorted(maps.Keys(want.Vars)) {
-		if !want.changed[name] && !r.changed[name] {
-			continue // a pass may split or drop what is only read
-		}
-		if r.Vars[name] == nil {
-			return diag.New(diag.Failed, "variable %q is missing", name)
-		}
-		if err := tensor.Compare(r.Vars[name], want.Vars[name], tol).Err(); err != nil {
-			return diag.New(diag.Failed, "variable %q: %w", name, err)
-		}
-	}
-	return nil
-}
-
-// Equivalent runs two modules on the same random inputs, for at least two
-// micro-batches, and returns an error unless their results agree up to rounding.
-func Equivalent(ctx context.Context, before, after *ir.Module, seed uint64) error {
-	n := MicroBatches(before, after)
-	if n == 1 {
-		n = 2
-	}
-	inputs := Inputs(before, n, seed)
-	want, err := Run(ctx, before, n, inputs)
-	if err != nil {
-		return err
-	}
-	got, err := Run(ctx, after, n, inputs)
-	if err != nil {
-		return err
-	}
-	return got.Compare(want, got.Tolerance())
-}

@@ -98,7 +98,7 @@ func (x *Machine) RunBatches(ctx context.Context, n int, inputs Batches) (*Resul
 			}
 		}
 	}
-	return x.result()
+	return x.result(n)
 }
 
 // mainProgram lists the calls that take one replica through n micro-batches.

@@ -38,7 +38,7 @@ func (v *verifier) compare(ctx context.Context, before, after *ir.Module) error 
 	if err != nil {
 		return diag.New(diag.Failed, "the module no longer runs after it: %w", err)
 	}
-	if err := compareResults(before, got, want, n); err != nil {
+	if err := got.Compare(want, got.Tolerance()); err != nil {
 		e := diag.New(diag.Failed, "it changed the results: %w", err)
 		if first := firstDivergence(ctx, before, after, n, inputs, got.Tolerance()); first != "" {
 			e.About(first)
