@@ -1,8 +1,8 @@
 package partition
 
 import (
+	"cmp"
 	"slices"
-	"strings"
 
 	"github.com/passmgr/passmgr/core/ir"
 	"github.com/passmgr/passmgr/core/pass"
@@ -205,23 +205,14 @@ func (r *row) measureValues(costs []cost) traffic {
 // eachLayer visits the runs of units that recomputation and outlining treat as
 // one: those whose paths agree up to the first numbered module.
 func (r *row) eachLayer(visit func(lo, hi int)) {
+	block := func(unit int) string { return cmp.Or(r.units[unit].first.Block(), r.units[unit].first.Layer()) }
 	lo := 0
 	for unit := 1; unit <= len(r.units); unit++ {
-		if unit == len(r.units) || numberedPrefix(r.units[unit].first.Layer()) != numberedPrefix(r.units[lo].first.Layer()) {
+		if unit == len(r.units) || block(unit) != block(lo) {
 			visit(lo, unit)
 			lo = unit
 		}
 	}
-}
-
-func numberedPrefix(path string) string {
-	end := 0
-	for part := range strings.SplitSeq(path, ".") {
-		if end += len(part) + 1; part != "" && strings.Trim(part, "0123456789") == "" {
-			return path[:end-1]
-		}
-	}
-	return path
 }
 
 // adjustLayer applies the outlook to one layer, whose input has the given size.
