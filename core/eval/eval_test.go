@@ -121,6 +121,19 @@ func TestReplicasAndShards(t *testing.T) {
 	assert.ErrorContains(t, err, "multiple of 4")
 }
 
+func TestEquivalentSeesAWrongStepThatIsWithinRoundingOfTheWeight(t *testing.T) {
+	descend := func(rate float64) *ir.Module {
+		m := ir.NewModule()
+		w := m.AddVar("w", ir.Weight, f32(3))
+		w.Init = vector(1, 2, 3).Data()
+		b := fragment(m, ir.RoleStep)
+		b.Write(w, b.Sub(b.Read(w), b.Scale(b.Load(m.AddInput("gradient", f32(3))), rate)))
+		return m
+	}
+	assert.NoError(t, eval.Equivalent(t.Context(), descend(1e-5), descend(1.00001e-5), 1))
+	assert.ErrorContains(t, eval.Equivalent(t.Context(), descend(1e-5), descend(0.5e-5), 1), `the update of "w"`)
+}
+
 func TestRowWritesLeaveEarlierValuesAlone(t *testing.T) {
 	m := ir.NewModule()
 	ring := m.AddVar("ring", ir.Stash, f32(2, 1))
