@@ -5,6 +5,7 @@ package main
 import (
 	"archive/zip"
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"fmt"
 	"os"
@@ -15,6 +16,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/passmgr/passmgr/internal/arrays"
 )
@@ -97,6 +99,54 @@ func TestLimitsHoldUnderAMemoryCap(t *testing.T) {
 		status, output := runUnder(t, memoryCap, newProject(t, map[string]string{c.file: c.content}))
 		assert.Equal(t, 2, status, output)
 		assert.Contains(t, output, c.want)
+		assert.NotContains(t, output, "goroutine")
+	}
+}
+
+func field(number protowire.Number, parts ...string) string {
+	return string(protowire.AppendString(protowire.AppendTag(nil, number, protowire.BytesType), strings.Join(parts, "")))
+}
+
+func varint(number protowire.Number, value uint64) string {
+	return string(protowire.AppendVarint(protowire.AppendTag(nil, number, protowire.VarintType), value))
+}
+
+// onnxOf returns a model with the given fields in its graph, whose output is y.
+func onnxOf(graph ...string) string {
+	return varint(1, 8) + field(8, varint(2, 18)) + field(7, strings.Join(graph, ""), field(12, field(1, "y")))
+}
+
+func TestLimitsOnONNXHoldUnderAMemoryCap(t *testing.T) {
+	const nodes, initializer, float, int64s = 1, 5, 1, 7
+	relu := field(nodes, field(1, "w"), field(2, "y"), field(4, "Relu"))
+	weight := func(dims string) string { return field(initializer, dims, varint(2, float), field(8, "w")) }
+	scalar := func(name string, value uint64) string {
+		return field(initializer, varint(2, int64s), field(8, name), varint(7, value))
+	}
+	count := field(nodes, field(1, "from"), field(1, "to"), field(1, "by"), field(2, "y"), field(4, "Range"))
+	nest := ""
+	for range 1000 {
+		nest = field(nodes, field(4, "If"), field(5, field(1, "then_branch"), field(6, nest)))
+	}
+	for want, content := range map[string]string{
+		"more than 4194304 nodes":   onnxOf(strings.Repeat(field(nodes), 1<<22+1)),
+		"more than 1024 attributes": onnxOf(field(nodes, strings.Repeat(field(5), 1<<20))),
+		"nested more than 32 deep":  onnxOf(nest),
+		"rank 17":                   onnxOf(weight(strings.Repeat(varint(1, 1), 17)), relu),
+		"takes 4000000000000 bytes": onnxOf(weight(varint(1, 1e6)+varint(1, 1e6)), relu),
+		"1e+12 values":              onnxOf(scalar("from", 0), scalar("to", 1e12), scalar("by", 1), count),
+		"external data":             "", // grown below to 3 GiB, nearly all of it a hole
+	} {
+		dir := newProject(t, map[string]string{
+			"plugins.hcl": "model { path = \"model.onnx\" }\ndata { synthetic = \"normal\" }\n",
+			"model.onnx":  cmp.Or(content, onnxOf()),
+		})
+		if content == "" {
+			require.NoError(t, os.Truncate(filepath.Join(dir, "model.onnx"), 3<<30))
+		}
+		status, output := runUnder(t, memoryCap, dir)
+		assert.Equal(t, 2, status, output)
+		assert.Contains(t, output, want)
 		assert.NotContains(t, output, "goroutine")
 	}
 }
