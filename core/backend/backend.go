@@ -42,7 +42,7 @@ type Unit struct {
 	// run. Files that the options name, such as a profile, are not meant for it.
 	Variant bool
 	Log     hclog.Logger
-	// Progress, which may be nil, shows how far a slow Load has come.
+	// Progress, which may be nil, shows how far a slow Load has come. It is nil in a plugin.
 	Progress func(what string, done, total int)
 }
 
