@@ -13,6 +13,7 @@ import (
 	"github.com/passmgr/passmgr/core/diag"
 	"github.com/passmgr/passmgr/core/ir"
 	"github.com/passmgr/passmgr/core/tensor"
+	"github.com/passmgr/passmgr/internal/mapped"
 )
 
 func (e *executable) Run(ctx context.Context, name string, inputs backend.Transfers) (backend.Transfers, error) {
@@ -97,7 +98,7 @@ func (e *executable) feed(entry *lower.Entry, inputs backend.Transfers) (driver.
 	return driver.Request{Words: words, Body: func(w io.Writer) {
 		for _, piece := range pieces {
 			w.Write(piece)
-			tensor.Release(piece)
+			mapped.Release(piece)
 		}
 	}}, nil
 }

@@ -17,11 +17,8 @@ import (
 	"github.com/passmgr/passmgr/internal/kernel"
 )
 
-// Options is empty: the target says all there is to simulate.
-type Options struct{}
-
-// Backend runs programs on the CPU.
-var Backend = backend.New(backend.Spec[Options]{
+// Backend runs programs on the CPU. It has no options: the target says all there is to simulate.
+var Backend = backend.New(backend.Spec[struct{}]{
 	Name: "model",
 	Doc: `simulated IPUs that compute real values on the CPU
 
@@ -54,7 +51,7 @@ type machine struct {
 	runner
 }
 
-func load(ctx context.Context, u *backend.Unit, _ Options) (backend.Executable, error) {
+func load(ctx context.Context, u *backend.Unit, _ struct{}) (backend.Executable, error) {
 	if err := u.Module.Verify(); err != nil { // this is what keeps an op to its own IPU's tensors
 		return nil, err
 	}

@@ -5,8 +5,8 @@ import (
 
 	"github.com/passmgr/passmgr/core/diag"
 	"github.com/passmgr/passmgr/core/ir"
-	"github.com/passmgr/passmgr/core/tensor"
 	"github.com/passmgr/passmgr/internal/kernel"
+	"github.com/passmgr/passmgr/internal/mapped"
 )
 
 // variables knows where each variable is, and what state its bytes are in.
@@ -97,7 +97,7 @@ func copyOnce(dst, src []byte) (done int) {
 	const piece = 1 << 20
 	for done < min(len(dst), len(src)) {
 		n := copy(dst[done:], src[done:min(done+piece, len(src))])
-		tensor.Release(src[done : done+n])
+		mapped.Release(src[done : done+n])
 		done += n
 	}
 	return done

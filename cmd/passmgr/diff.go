@@ -7,6 +7,7 @@ import (
 
 	"github.com/passmgr/passmgr/core/diag"
 	"github.com/passmgr/passmgr/core/report"
+	"github.com/passmgr/passmgr/internal/diff"
 )
 
 func diffCommand() *cobra.Command {
@@ -30,8 +31,8 @@ func diffCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			changes := report.Diff(before, after, tolerance/100)
-			if err := report.WriteDiff(cmd.OutOrStdout(), changes); err != nil || !check {
+			changes := diff.Compare(before, after, tolerance/100)
+			if err := diff.Write(cmd.OutOrStdout(), changes); err != nil || !check {
 				return err
 			}
 			return regressions(changes, tolerance)
@@ -42,7 +43,7 @@ func diffCommand() *cobra.Command {
 	return cmd
 }
 
-func regressions(changes []report.Change, tolerance float64) error {
+func regressions(changes []diff.Change, tolerance float64) error {
 	var worse []string
 	for _, c := range changes {
 		if c.Regressed {

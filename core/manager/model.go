@@ -23,6 +23,7 @@ import (
 	"github.com/passmgr/passmgr/core/tensor"
 	"github.com/passmgr/passmgr/internal/arrays"
 	"github.com/passmgr/passmgr/internal/guard"
+	"github.com/passmgr/passmgr/internal/mapped"
 )
 
 // trainingPass has a model imported in training mode when it is listed.
@@ -60,7 +61,7 @@ func (m *Model) Inputs() []string {
 func (m *Manager) Import(ctx context.Context, c *config.Config) (*Model, error) {
 	return m.importWith(ctx, c, func() (*Model, error) {
 		path := c.Model.Path
-		if content, err := tensor.Map(path); err == nil && isText(path, content) {
+		if content, err := mapped.File(path); err == nil && isText(path, content) {
 			return textModel(c, path, content), nil
 		}
 		file, err := onnx.Open(path)

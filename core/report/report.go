@@ -12,6 +12,7 @@ import (
 	"github.com/passmgr/passmgr/core/ir"
 	"github.com/passmgr/passmgr/core/memory"
 	"github.com/passmgr/passmgr/core/target"
+	"github.com/passmgr/passmgr/internal/human"
 )
 
 // The names of a report's files.
@@ -102,11 +103,11 @@ func (r *Report) findBottleneck() string {
 	if !r.Fits {
 		place, usage := r.fullestPlace()
 		return fmt.Sprintf("Memory: %s needs %s more than its %s, and most of it is %v.",
-			placeName(place), Bytes(usage.Peak-usage.Capacity), Bytes(usage.Capacity), largestKind(usage.Parts))
+			placeName(place), human.Bytes(usage.Peak-usage.Capacity), human.Bytes(usage.Capacity), largestKind(usage.Parts))
 	}
 	u := slices.MinFunc(r.IPUs, func(a, b IPU) int { return cmp.Compare(a.IdleCycles, b.IdleCycles) })
 	ipu := slices.IndexFunc(r.IPUs, func(other IPU) bool { return other.IdleCycles == u.IdleCycles })
-	share := func(cycles int64) string { return Percent(ratio(cycles, r.Step.Cycles)) }
+	share := func(cycles int64) string { return human.Percent(ratio(cycles, r.Step.Cycles)) }
 	lightest := slices.MinFunc(r.IPUs, func(a, b IPU) int { return cmp.Compare(a.BusyCycles, b.BusyCycles) })
 
 	switch worst := max(u.HostCycles, u.ExchangeCycles, u.IdleCycles); {

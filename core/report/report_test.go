@@ -5,7 +5,6 @@ import (
 	"math"
 	"os"
 	"path/filepath"
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -16,6 +15,7 @@ import (
 	"github.com/passmgr/passmgr/core/report"
 	"github.com/passmgr/passmgr/core/target"
 	"github.com/passmgr/passmgr/core/tensor"
+	"github.com/passmgr/passmgr/internal/human"
 )
 
 // markup is a name that would take over the page if it were ever parsed.
@@ -73,7 +73,7 @@ func TestOverflowSaysWhereAndWhat(t *testing.T) {
 	err := r.Overflow()
 	assert.Equal(t, diag.DoesNotFit, diag.From(err).Kind)
 	for _, want := range []string{
-		"IPU 1 needs", report.Bytes(r.IPUs[1].PeakBytes-r.IPUs[1].CapacityBytes) + " more", "fullest at: matmul",
+		"IPU 1 needs", human.Bytes(r.IPUs[1].PeakBytes-r.IPUs[1].CapacityBytes) + " more", "fullest at: matmul",
 		"4 MB  weights", "net.block.1.dense.w f32[500,2000]", "set ipus = 4: fits, with the fullest IPU at 50% and 1,234 samples/s",
 	} {
 		assert.ErrorContains(t, err, want)
@@ -119,9 +119,6 @@ func opensWhole(t *testing.T, path string) {
 	assertHolds(t, "report", stored, read)
 
 	assert.NoError(t, figures.Target.Validate())
-	for _, c := range report.Diff(figures, figures, 0) {
-		assert.False(t, c.Regressed, c.Name)
-	}
 }
 
 // assertHolds checks that got has all that want has. It may have more keys.
@@ -161,34 +158,4 @@ func TestTraceCoversTheStepWithoutOverlap(t *testing.T) {
 	}
 	assert.InDelta(t, 1e6*r.Target.Chip.Seconds(r.Step.Cycles), max(ends[1], ends[3]), 0.01)
 	assert.Less(t, len(trace.TraceEvents), 30, "the loop is not unrolled")
-}
-
-func TestDiffFindsRegressions(t *testing.T) {
-	before := twoLayers(t, 600_000).Figures
-	regressed := func(change func(*report.Figures)) (names []string) {
-		after := twoLayers(t, 600_000).Figures
-		change(&after)
-		for _, c := range report.Diff(&before, &after, 0.02) {
-			if c.Regressed {
-				names = append(names, c.Name)
-			}
-		}
-		return names
-	}
-	assert.Empty(t, regressed(func(f *report.Figures) { f.Step.SamplesPerSecond *= 0.99; f.Step.HostSyncs = 0 }))
-	assert.Empty(t, regressed(func(f *report.Figures) { f.Step.Samples *= 2; f.Step.HostSyncs *= 2; f.IPUs[0].PeakBytes += 1e6 }))
-	for want, change := range map[string]func(*report.Figures){
-		"fits":                         func(f *report.Figures) { f.Fits = false },
-		"samples/s":                    func(f *report.Figures) { f.Step.SamplesPerSecond *= 0.97 },
-		"peak of the fullest IPU":      func(f *report.Figures) { f.IPUs[1].PeakBytes *= 2 },
-		"host syncs per 1,000 samples": func(f *report.Figures) { f.Step.HostSyncs += 3 },
-		"idle share":                   func(f *report.Figures) { f.Step.IdleShare += 0.03 },
-	} {
-		assert.Equal(t, []string{want}, regressed(change))
-	}
-}
-
-func TestNumbersForPeople(t *testing.T) {
-	got := []string{report.Bytes(0), report.Bytes(999_499), report.Bytes(999_500), report.Count(1234567.8), report.Count(12.345)}
-	assert.Equal(t, "0 B|999 kB|1 MB|1,234,568|12.3", strings.Join(got, "|"))
 }

@@ -3,69 +3,27 @@ package report
 import (
 	"fmt"
 	"io"
-	"math"
-	"strconv"
 	"strings"
 	"text/tabwriter"
-	"unicode"
 
 	"github.com/passmgr/passmgr/core/diag"
 	"github.com/passmgr/passmgr/core/ir"
 	"github.com/passmgr/passmgr/core/memory"
+	"github.com/passmgr/passmgr/internal/human"
 )
-
-// Bytes writes a size for people, in powers of 1000.
-func Bytes(n int64) string {
-	size := float64(n)
-	for _, unit := range []string{"B", "kB", "MB", "GB"} {
-		if math.Abs(size) < 999.5 {
-			return Count(size) + " " + unit
-		}
-		size /= 1000
-	}
-	return Count(size) + " TB"
-}
-
-// Count writes a number for people: three digits if it is small, and all with separators if not.
-func Count(x float64) string {
-	if math.Abs(x) < 999.5 {
-		return strconv.FormatFloat(x, 'g', 3, 64)
-	}
-	s := strconv.FormatFloat(math.Abs(x), 'f', 0, 64)
-	for i := len(s) - 3; i > 0; i -= 3 {
-		s = s[:i] + "," + s[i:]
-	}
-	if x < 0 {
-		return "-" + s
-	}
-	return s
-}
 
 func several(n int64, noun string) string {
 	if n == 1 {
 		return "1 " + noun
 	}
-	return Count(float64(n)) + " " + noun + "s"
+	return human.Count(float64(n)) + " " + noun + "s"
 }
-
-// Percent writes a share for people.
-func Percent(share float64) string { return fmt.Sprintf("%.0f%%", 100*share) }
 
 func placeName(place ir.Place) string {
 	if place.IO {
 		return fmt.Sprintf("IPU %d's IO tile set", place.IPU)
 	}
 	return fmt.Sprintf("IPU %d", place.IPU)
-}
-
-// printable keeps a name from the model from moving the terminal's cursor or breaking a table.
-func printable(name string) string {
-	return strings.Map(func(r rune) rune {
-		if !unicode.IsPrint(r) {
-			return unicode.ReplacementChar
-		}
-		return r
-	}, name)
 }
 
 // Summary writes the report in a few lines: each pass, each IPU, and the throughput.
@@ -78,18 +36,18 @@ func (f *Figures) Summary(w io.Writer) error {
 	}
 	fmt.Fprintf(&s, "%-*s  %9s  %9s\n", width, "pass", "time", "ops")
 	for _, p := range f.Passes {
-		fmt.Fprintf(&s, "%-*s  %6.1f ms  %9s\n", width, p.Name, 1000*p.Seconds, Count(float64(p.Ops)))
+		fmt.Fprintf(&s, "%-*s  %6.1f ms  %9s\n", width, p.Name, 1000*p.Seconds, human.Count(float64(p.Ops)))
 	}
 
 	fmt.Fprintf(&s, "\nEstimates for %s\n", f.System)
 	fmt.Fprintln(table, "IPU\tpeak\tfull\tweights\tstate\tstash\tactivations\tcode\tcompute\texchange\thost IO\tidle\t")
 	for i, u := range f.IPUs {
-		fmt.Fprintf(table, "%d\t%s\t%s\t", i, Bytes(u.PeakBytes), Percent(u.Fullness()))
+		fmt.Fprintf(table, "%d\t%s\t%s\t", i, human.Bytes(u.PeakBytes), human.Percent(u.Fullness()))
 		for _, bytes := range []int64{u.WeightBytes, u.StateBytes, u.StashBytes, u.ActivationBytes, u.CodeBytes} {
-			fmt.Fprintf(table, "%s\t", Bytes(bytes))
+			fmt.Fprintf(table, "%s\t", human.Bytes(bytes))
 		}
 		for _, cycles := range []int64{u.BusyCycles, u.ExchangeCycles, u.HostCycles, u.IdleCycles} {
-			fmt.Fprintf(table, "%s\t", Percent(ratio(cycles, f.Step.Cycles)))
+			fmt.Fprintf(table, "%s\t", human.Percent(ratio(cycles, f.Step.Cycles)))
 		}
 		fmt.Fprintln(table)
 	}
@@ -100,9 +58,9 @@ func (f *Figures) Summary(w io.Writer) error {
 		verdict = "Does not fit. If it did: about %s samples/s"
 	}
 	fmt.Fprintf(&s, "\n"+verdict+", with %s in a step of %s",
-		Count(f.Step.SamplesPerSecond), several(f.Step.HostSyncs, "host sync"), several(f.Step.Samples, "sample"))
+		human.Count(f.Step.SamplesPerSecond), several(f.Step.HostSyncs, "host sync"), several(f.Step.Samples, "sample"))
 	if f.Target.IOTiles > 0 {
-		fmt.Fprintf(&s, " and %s of IO overlapped", Percent(f.Step.OverlappedIOShare))
+		fmt.Fprintf(&s, " and %s of IO overlapped", human.Percent(f.Step.OverlappedIOShare))
 	}
 	fmt.Fprintf(&s, ".\n%s\n", f.Bottleneck)
 	_, err := io.WriteString(w, s.String())
@@ -120,26 +78,26 @@ func (r *Report) Overflow() error {
 	peak := r.plan.Peak(place)
 	var s strings.Builder
 	fmt.Fprintf(&s, "the model does not fit: %s needs an estimated %s, which is %s more than its %s",
-		placeName(place), Bytes(usage.Peak), Bytes(usage.Peak-usage.Capacity), Bytes(usage.Capacity))
+		placeName(place), human.Bytes(usage.Peak), human.Bytes(usage.Peak-usage.Capacity), human.Bytes(usage.Capacity))
 	for _, other := range r.plan.Places() {
 		if u := r.plan.Usage(other); other != place && u.Peak > u.Capacity {
-			fmt.Fprintf(&s, "\n  also over: %s, by %s", placeName(other), Bytes(u.Peak-u.Capacity))
+			fmt.Fprintf(&s, "\n  also over: %s, by %s", placeName(other), human.Bytes(u.Peak-u.Capacity))
 		}
 	}
 	if op := peak.Op(); op != nil {
-		fmt.Fprintf(&s, "\n  fullest at: %s", printable(op.String()))
+		fmt.Fprintf(&s, "\n  fullest at: %s", human.Name(op.String()))
 	}
 	var parts []string
 	for kind, bytes := range usage.Parts {
 		if bytes > 0 {
-			parts = append(parts, fmt.Sprintf("%v %s", memory.Kind(kind), Bytes(bytes)))
+			parts = append(parts, fmt.Sprintf("%v %s", memory.Kind(kind), human.Bytes(bytes)))
 		}
 	}
 	fmt.Fprintf(&s, "\n  holding: %s\n  most of it in:", strings.Join(parts, ", "))
 	table := tabwriter.NewWriter(&s, 0, 0, 2, ' ', 0)
 	for _, h := range r.holdings(r.plan.Live(place, peak), peak, 8) {
-		fmt.Fprintf(table, "\n    %8s\t%s\t%s", Bytes(h.Bytes), h.Kind, printable(h.Layer))
-		if fmt.Fprintf(table, "\t%s", printable(h.Largest)); h.Largest != "" && h.tensors > 1 {
+		fmt.Fprintf(table, "\n    %8s\t%s\t%s", human.Bytes(h.Bytes), h.Kind, human.Name(h.Layer))
+		if fmt.Fprintf(table, "\t%s", human.Name(h.Largest)); h.Largest != "" && h.tensors > 1 {
 			fmt.Fprintf(table, " and %d more", h.tensors-1)
 		}
 	}
@@ -151,7 +109,7 @@ func (r *Report) Overflow() error {
 		if !a.Fits {
 			outcome = "still too large"
 		}
-		err.Hint("%s: %s, with the fullest IPU at %s and %s samples/s", a.Change, outcome, Percent(a.Fullness), Count(a.SamplesPerSecond))
+		err.Hint("%s: %s, with the fullest IPU at %s and %s samples/s", a.Change, outcome, human.Percent(a.Fullness), human.Count(a.SamplesPerSecond))
 	}
 	return err.Hint("passmgr fit searches for the fastest settings that fit; --ignore-memory goes on regardless")
 }

@@ -23,6 +23,7 @@ import (
 	"github.com/passmgr/passmgr/core/pass"
 	"github.com/passmgr/passmgr/core/report"
 	"github.com/passmgr/passmgr/core/tensor"
+	"github.com/passmgr/passmgr/internal/human"
 	"github.com/passmgr/passmgr/passes/autodiff"
 	"github.com/passmgr/passmgr/passes/exchange"
 	"github.com/passmgr/passmgr/passes/offload"
@@ -91,7 +92,7 @@ func TestThroughputAgreesWithPublishedRuns(t *testing.T) {
 			r := row.compile(t)
 			_, fullness := r.Fullest()
 			got := r.Step.SamplesPerSecond
-			t.Logf("| %s | %s | %s | %+.0f%% | %s |", row.name, report.Count(row.published), report.Count(got), 100*(got/row.published-1), report.Percent(fullness))
+			t.Logf("| %s | %s | %s | %+.0f%% | %s |", row.name, human.Count(row.published), human.Count(got), 100*(got/row.published-1), human.Percent(fullness))
 			assert.InEpsilon(t, row.published, got, cmp.Or(speedMisses[row.name], 0.25))
 			assert.LessOrEqual(t, fullness, cmp.Or(memoryMisses[row.name], 1), r.Overflow())
 		})
@@ -118,7 +119,7 @@ func TestWhatFitsOnHardwareFitsHere(t *testing.T) {
 			t.Parallel()
 			r := row.compile(t)
 			_, fullness := r.Fullest()
-			t.Logf("| %s | %v | %s |", row.name, row.fits, report.Percent(fullness))
+			t.Logf("| %s | %v | %s |", row.name, row.fits, human.Percent(fullness))
 			assert.Equal(t, row.fits, r.Fits, r.Overflow())
 		})
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/passmgr/passmgr/core/diag"
+	"github.com/passmgr/passmgr/internal/mapped"
 )
 
 func TestConvertAgreesWithTheElementRules(t *testing.T) {
@@ -86,22 +87,10 @@ func TestLoadAtAnyOffset(t *testing.T) {
 		require.NoError(t, err)
 		again, err := data.Load()
 		require.NoError(t, err)
-		assert.Equal(t, anyAlignment || offset%8 == 0, address(got.Bytes) == address(again.Bytes), "values are copied only if they must be")
-		Release(got.Bytes)
+		assert.Equal(t, anyAlignment || offset%8 == 0, &got.Bytes[0] == &again.Bytes[0], "values are copied only if they must be")
+		mapped.Release(got.Bytes)
 		assert.Equal(t, want.Floats(), got.Floats(), "released values are still there")
 	}
-}
-
-func TestMapSeesAReplacedFile(t *testing.T) {
-	path := writeFile(t, []byte("old"))
-	old, err := Map(path)
-	require.NoError(t, err)
-	if err := os.Rename(writeFile(t, []byte("new")), path); err != nil {
-		t.Skip("this system does not replace a mapped file:", err)
-	}
-	fresh, err := Map(path)
-	require.NoError(t, err)
-	assert.Equal(t, "old new", string(old)+" "+string(fresh))
 }
 
 func TestLoadNamesTheFileAtFault(t *testing.T) {

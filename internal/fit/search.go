@@ -16,6 +16,7 @@ import (
 	"github.com/passmgr/passmgr/core/config"
 	"github.com/passmgr/passmgr/core/manager"
 	"github.com/passmgr/passmgr/core/report"
+	"github.com/passmgr/passmgr/internal/human"
 )
 
 const (
@@ -207,7 +208,7 @@ func (s *search) visit(ctx context.Context, p plan) *Trial {
 	}
 	doing := fmt.Sprintf("%d compiled; none fits %v yet", len(s.tried), p.Target)
 	if s.anyFits() {
-		doing = fmt.Sprintf("%d compiled; the best gives %s samples/s", len(s.tried), report.Count(s.ranked()[0].speed()))
+		doing = fmt.Sprintf("%d compiled; the best gives %s samples/s", len(s.tried), human.Count(s.ranked()[0].speed()))
 	}
 	s.progress(doing, 100-100*(s.limit-s.work)/s.allowance, 100)
 	t := s.try(ctx, p)

@@ -13,6 +13,7 @@ import (
 	"github.com/passmgr/passmgr/core/manager"
 	"github.com/passmgr/passmgr/core/option"
 	"github.com/passmgr/passmgr/core/report"
+	"github.com/passmgr/passmgr/internal/human"
 )
 
 // Trial is a config that was compiled.
@@ -189,7 +190,7 @@ func (b *bench) try(ctx context.Context, p plan) *Trial {
 		b.log.Info("left out a config that does not compile", "settings", (&Trial{plan: p}).Settings(), "error", err)
 		return nil
 	}
-	b.log.Info("compiled", "settings", t.Settings(), "samples_per_second", report.Count(t.speed()), "fullest", report.Percent(t.Fullness()),
+	b.log.Info("compiled", "settings", t.Settings(), "samples_per_second", human.Count(t.speed()), "fullest", human.Percent(t.Fullness()),
 		"split", strings.Join(t.stats(partition).Strings("split_before"), " "))
 	return t
 }

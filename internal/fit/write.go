@@ -9,7 +9,7 @@ import (
 	"github.com/passmgr/passmgr/core/config"
 	"github.com/passmgr/passmgr/core/diag"
 	"github.com/passmgr/passmgr/core/ir"
-	"github.com/passmgr/passmgr/core/report"
+	"github.com/passmgr/passmgr/internal/human"
 )
 
 // shown is how many trials the table lists.
@@ -26,7 +26,7 @@ func (r *Result) Summary(w io.Writer) error {
 		if !t.Fits {
 			settings += " (does not fit)"
 		}
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t  %s\n", label, report.Count(t.speed()), report.Percent(t.Fullness()), report.Percent(t.Step.IdleShare), settings)
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t  %s\n", label, human.Count(t.speed()), human.Percent(t.Fullness()), human.Percent(t.Step.IdleShare), settings)
 	}
 	for i, t := range r.Ranked[:min(shown, len(r.Ranked))] {
 		if t.Fits == r.Best().Fits {
@@ -73,10 +73,10 @@ func (r *Result) Overflow() error {
 		return nil
 	}
 	ipu, fullness := best.Fullest()
-	err := diag.New(diag.DoesNotFit, "no config was found to fit %s: the smallest needs %s of IPU %d's memory", best.System, report.Percent(fullness), ipu)
+	err := diag.New(diag.DoesNotFit, "no config was found to fit %s: the smallest needs %s of IPU %d's memory", best.System, human.Percent(fullness), ipu)
 	if t := r.Larger; t != nil {
 		err.Hint("%d IPUs are the fewest on which one was, with %s, at about %s samples/s; set ipus = %[1]d and run passmgr fit again",
-			t.Target.IPUs, t.Settings(), report.Count(t.speed()))
+			t.Target.IPUs, t.Settings(), human.Count(t.speed()))
 	} else {
 		err.Hint("more IPUs did not help, so one layer or sample is too large for an IPU; `passmgr compile` names the tensors")
 		if best.plan.trains() {
@@ -109,7 +109,7 @@ func (t *Trial) comments(c *config.Config) map[string]string {
 	}
 	comments := map[string]string{
 		"model": fmt.Sprintf("Written by passmgr fit: %s %s.\nEstimated: %s samples/s, the fullest IPU at %s, and IPUs idle for %s of the time.",
-			verdict, t.System, report.Count(t.speed()), report.Percent(t.Fullness()), report.Percent(t.Step.IdleShare)),
+			verdict, t.System, human.Count(t.speed()), human.Percent(t.Fullness()), human.Percent(t.Step.IdleShare)),
 	}
 	if c.Target.IOTiles > 0 {
 		comments["target"] = "The IO tiles make transfers while the others compute."
@@ -122,7 +122,7 @@ func (t *Trial) comments(c *config.Config) map[string]string {
 		batchserial: "Works on one slice of a micro-batch at a time, to hold fewer activations.",
 		pipeline:    "Runs the stages at once, each on a different micro-batch.",
 		outline:     "Lets like layers share their code.",
-		exchange:    fmt.Sprintf("Merges transfers, which leaves %s host syncs in a step.", report.Count(float64(t.Step.HostSyncs))),
+		exchange:    fmt.Sprintf("Merges transfers, which leaves %s host syncs in a step.", human.Count(float64(t.Step.HostSyncs))),
 	} {
 		comments[fmt.Sprintf("pass %q", pass)] = text
 	}

@@ -6,8 +6,8 @@ import (
 	"strings"
 
 	"github.com/passmgr/passmgr/core/ir"
-	"github.com/passmgr/passmgr/core/report"
 	"github.com/passmgr/passmgr/core/target"
+	"github.com/passmgr/passmgr/internal/human"
 )
 
 // A subject is something with a name, which can be looked for in any module.
@@ -227,7 +227,7 @@ func isBookkeeping(op *ir.Op) bool {
 func isBackward(op *ir.Op) bool   { return ir.NoteBackward.Of(op.Notes) }
 func isRecomputed(op *ir.Op) bool { return ir.NoteRecomputed.Of(op.Notes) }
 
-func sized(t *ir.Type) string { return fmt.Sprintf("%v (%s)", t, report.Bytes(int64(t.Size()))) }
+func sized(t *ir.Type) string { return fmt.Sprintf("%v (%s)", t, human.Bytes(int64(t.Size()))) }
 
 func home(v *ir.Var) string {
 	if v.Remote {
@@ -252,7 +252,7 @@ func total(vars []*ir.Var) string {
 		bytes[home(v)] += int64(v.Type.Size())
 	}
 	for _, where := range homes.sorted() {
-		sums.add(report.Bytes(bytes[where]) + " on " + where)
+		sums.add(human.Bytes(bytes[where]) + " on " + where)
 	}
 	return sums.String()
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/passmgr/passmgr/core/diag"
 	"github.com/passmgr/passmgr/core/tensor"
+	"github.com/passmgr/passmgr/internal/mapped"
 )
 
 // Source is the file that a model or tensor came from. The zero Source stands
@@ -45,7 +46,7 @@ func Map(path string) ([]byte, *Source, error) {
 		return nil, nil, diag.Input("the file has %d bytes, and ONNX's limit is %d", info.Size(), MaxFileBytes).
 			Hint("save the weights as external data")
 	}
-	file, err := tensor.Map(src.path)
+	file, err := mapped.File(src.path)
 	return file, src, err
 }
 

@@ -13,6 +13,7 @@ import (
 	"github.com/passmgr/passmgr/core/ir"
 	"github.com/passmgr/passmgr/core/plugin/internal/pb"
 	"github.com/passmgr/passmgr/core/tensor"
+	"github.com/passmgr/passmgr/internal/mapped"
 )
 
 const chunkSize = 1 << 20
@@ -56,7 +57,7 @@ func Send(s Stream, message proto.Message, tensors ...*tensor.Tensor) error {
 	err = sendBlob(s, blob)
 	for i := 0; i < len(tensors) && err == nil; i++ {
 		err = sendBlob(s, tensors[i].Bytes)
-		tensor.Release(tensors[i].Bytes)
+		mapped.Release(tensors[i].Bytes)
 	}
 	return err
 }

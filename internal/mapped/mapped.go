@@ -1,11 +1,11 @@
-package tensor
+// Package mapped maps files into memory, so that weights are used where they lie.
+package mapped
 
 import (
 	"errors"
 	"io/fs"
 	"math"
 	"os"
-	"runtime"
 	"sync"
 	"unsafe"
 
@@ -24,10 +24,10 @@ type mapping struct {
 	bytes []byte
 }
 
-// Map returns a file's contents without reading them: pages are fetched as they
+// File returns a file's contents without reading them: pages are fetched as they
 // are used. The bytes are read-only and stay valid until the process ends,
 // unless the file is overwritten in place. Calls for one file share a mapping.
-func Map(path string) ([]byte, error) {
+func File(path string) ([]byte, error) {
 	info, err := os.Stat(path) // before opening, which blocks on a pipe
 	if err != nil {
 		return nil, fileError(path, err)
@@ -64,39 +64,6 @@ func fileError(path string, err error) error {
 		err = pathErr.Err // the position names the path
 	}
 	return diag.Input("cannot read the file: %w", err).In(path)
-}
-
-func (d *Data) loadFile() (*Tensor, error) {
-	bytes, err := Map(d.File)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, diag.From(err).Hint("it holds tensor values; a model's external data belongs in the model's folder")
-	} else if err != nil {
-		return nil, err
-	}
-	size := d.Size()
-	if d.Offset < 0 || size < 0 || d.Offset > int64(len(bytes)-size) {
-		return nil, diag.Input("the file has %d bytes, too few for a tensor %s of %d bytes at offset %d",
-			len(bytes), TypeString(d.DType, d.Shape), size, d.Offset).
-			In(d.File).Hint("it may be cut short or belong to another model; copy or export it again")
-	}
-	mapped := bytes[d.Offset:][:size:size]
-	t := aligned(&Tensor{d.DType, d.Shape, mapped})
-	if unsafe.SliceData(t.Bytes) != unsafe.SliceData(mapped) {
-		Release(mapped)
-	}
-	return t, nil
-}
-
-// anyAlignment says that the processor loads numbers from any address. Weights
-// inside an ONNX file are rarely aligned, and copying them would double their memory.
-const anyAlignment = runtime.GOARCH == "amd64" || runtime.GOARCH == "arm64"
-
-// aligned returns t, or a copy if the processor cannot use its elements where they are.
-func aligned(t *Tensor) *Tensor {
-	if !anyAlignment && len(t.Bytes) > 0 && address(t.Bytes)%uintptr(t.DType.Size()) != 0 {
-		return t.Clone()
-	}
-	return t
 }
 
 // Release gives back the memory behind bytes if they lie in a mapped file, and

@@ -1,4 +1,5 @@
-package report
+// Package diff compares two reports, for `passmgr diff`.
+package diff
 
 import (
 	"fmt"
@@ -6,6 +7,9 @@ import (
 	"math"
 	"strings"
 	"text/tabwriter"
+
+	"github.com/passmgr/passmgr/core/report"
+	"github.com/passmgr/passmgr/internal/human"
 )
 
 // Change is one figure of two reports.
@@ -16,10 +20,10 @@ type Change struct {
 	Regressed     bool
 }
 
-// Diff compares after with before. A figure has regressed if it is worse by more
+// Compare compares after with before. A figure has regressed if it is worse by more
 // than the tolerance: a share of its value or, for the idle share, of all time.
 // Each IPU's own peak is listed but never regresses, so that layers may move.
-func Diff(before, after *Figures, tolerance float64) []Change {
+func Compare(before, after *report.Figures, tolerance float64) []Change {
 	yesNo := map[bool]string{true: "yes", false: "no"}
 	changes := []Change{{Name: "fits", Before: yesNo[before.Fits], After: yesNo[after.Fits], Regressed: before.Fits && !after.Fits}}
 	if before.System != after.System {
@@ -27,7 +31,7 @@ func Diff(before, after *Figures, tolerance float64) []Change {
 	}
 
 	// worse is +1 if more is worse, -1 if less is, and 0 if neither.
-	compare := func(name string, worse float64, format func(float64) string, figure func(*Figures) float64) {
+	compare := func(name string, worse float64, format func(float64) string, figure func(*report.Figures) float64) {
 		a, b := figure(before), figure(after)
 		c := Change{Name: name, Before: format(a), After: format(b), Regressed: worse*(b-a) > tolerance*math.Abs(a)}
 		if a != b && a != 0 {
@@ -35,29 +39,31 @@ func Diff(before, after *Figures, tolerance float64) []Change {
 		}
 		changes = append(changes, c)
 	}
-	size := func(bytes float64) string { return Bytes(int64(bytes)) }
-	compare("samples/s", -1, Count, func(f *Figures) float64 { return f.Step.SamplesPerSecond })
-	compare("peak of the fullest IPU", 1, size, func(f *Figures) float64 {
+	size := func(bytes float64) string { return human.Bytes(int64(bytes)) }
+	compare("samples/s", -1, human.Count, func(f *report.Figures) float64 { return f.Step.SamplesPerSecond })
+	compare("peak of the fullest IPU", 1, size, func(f *report.Figures) float64 {
 		ipu, _ := f.Fullest()
 		return float64(f.IPUs[ipu].PeakBytes)
 	})
 	if ipus := min(len(before.IPUs), len(after.IPUs)); ipus > 1 {
 		for i := range ipus {
-			compare(fmt.Sprintf("  peak of IPU %d", i), 0, size, func(f *Figures) float64 { return float64(f.IPUs[i].PeakBytes) })
+			compare(fmt.Sprintf("  peak of IPU %d", i), 0, size, func(f *report.Figures) float64 { return float64(f.IPUs[i].PeakBytes) })
 		}
 	}
-	compare("host syncs per 1,000 samples", 1, Count, func(f *Figures) float64 { return ratio(1000*f.Step.HostSyncs, f.Step.Samples) })
+	compare("host syncs per 1,000 samples", 1, human.Count, func(f *report.Figures) float64 {
+		return 1000 * float64(f.Step.HostSyncs) / float64(max(f.Step.Samples, 1))
+	})
 
 	a, b := before.Step.IdleShare, after.Step.IdleShare
-	idle := Change{Name: "idle share", Before: Percent(a), After: Percent(b), Regressed: b-a > tolerance}
+	idle := Change{Name: "idle share", Before: human.Percent(a), After: human.Percent(b), Regressed: b-a > tolerance}
 	if a != b {
 		idle.Delta = fmt.Sprintf("%+.1f points", 100*(b-a))
 	}
 	return append(changes, idle)
 }
 
-// WriteDiff writes changes as a table.
-func WriteDiff(w io.Writer, changes []Change) error {
+// Write writes changes as a table.
+func Write(w io.Writer, changes []Change) error {
 	var s strings.Builder
 	table := tabwriter.NewWriter(&s, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "estimate\tbefore\tafter\tchange\t")
@@ -66,7 +72,7 @@ func WriteDiff(w io.Writer, changes []Change) error {
 		if c.Regressed {
 			verdict = "worse"
 		}
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\n", c.Name, printable(c.Before), printable(c.After), c.Delta, verdict)
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\n", c.Name, human.Name(c.Before), human.Name(c.After), c.Delta, verdict)
 	}
 	table.Flush()
 	for line := range strings.Lines(s.String()) {

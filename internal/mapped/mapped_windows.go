@@ -1,4 +1,4 @@
-package tensor
+package mapped
 
 import (
 	"os"

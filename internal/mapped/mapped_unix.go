@@ -1,6 +1,6 @@
 //go:build unix
 
-package tensor
+package mapped
 
 import (
 	"os"

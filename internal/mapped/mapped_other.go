@@ -1,6 +1,6 @@
 //go:build !unix && !windows
 
-package tensor
+package mapped
 
 import (
 	"io"
@@ -8,7 +8,7 @@ import (
 )
 
 func mapFile(file *os.File, size int) ([]byte, error) {
-	bytes := New(U8, size).Bytes
+	bytes := make([]byte, size)
 	_, err := io.ReadFull(file, bytes)
 	return bytes, err
 }
