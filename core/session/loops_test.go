@@ -10,6 +10,7 @@ import (
 
 	"github.com/passmgr/passmgr/backends/model"
 	"github.com/passmgr/passmgr/core/backend"
+	"github.com/passmgr/passmgr/core/ir"
 	"github.com/passmgr/passmgr/core/irtext"
 	"github.com/passmgr/passmgr/core/option"
 	"github.com/passmgr/passmgr/core/pass"
@@ -19,7 +20,10 @@ import (
 	"github.com/passmgr/passmgr/passes/autodiff"
 	"github.com/passmgr/passmgr/passes/optimizer"
 	"github.com/passmgr/passmgr/passes/output"
+	"github.com/passmgr/passmgr/passes/partition"
+	"github.com/passmgr/passmgr/passes/pipeline"
 	"github.com/passmgr/passmgr/passes/programs"
+	"github.com/passmgr/passmgr/passes/schedule"
 )
 
 // PopART's example L-ex1: one run of 7 batches, each of 4 micro-batches, makes
@@ -66,4 +70,44 @@ func step() step {
 			assert.InDelta(t, float64(first+i)+w((first+i)/4), y.Float(99), 1e-5, keep)
 		}
 	}
+}
+
+// Each IPU's inner counter spans one batch, from the pipeline's fill to its update.
+func TestCycleCountersUnderAPipeline(t *testing.T) {
+	const twoLayers = `
+batch micro=8 accumulation=1 steps=3 replicas=1
+var @v weight f32[64,64]
+var @w weight f32[64,64]
+stream <x data f32[8,64]
+stream >y data f32[8,64]
+
+func step() step {
+  %x f32[8,64] = load <x
+  %v f32[64,64] = read @v
+  %h f32[8,64] = matmul %x, %v
+  %w f32[64,64] = read @w
+  %y f32[8,64] = matmul %h, %w
+  store >y, %y
+}`
+	m, err := irtext.Parse("test.ir", []byte(twoLayers))
+	require.NoError(t, err)
+	u := &pass.Unit{Module: m, Target: target.Default()}
+	u.Target.IPUs = 2
+	require.NoError(t, autodiff.Pass.Run(t.Context(), u, option.Values{"loss": "mse", "prediction": "y"}))
+	require.NoError(t, optimizer.Pass.Run(t.Context(), u, option.Values{"lr": 0.1, "accumulation": 6}))
+	require.NoError(t, partition.Pass.Run(t.Context(), u, nil))
+	require.NoError(t, pipeline.Pass.Run(t.Context(), u, nil))
+	require.NoError(t, programs.Pass.Run(t.Context(), u, option.Values{"cycles": []string{"outer", "inner"}}))
+	require.NoError(t, schedule.Pass.Run(t.Context(), u, nil))
+	s, err := session.Open(t.Context(), model.Backend, &backend.Unit{Module: u.Module, Target: u.Target}, nil)
+	require.NoError(t, err)
+	defer s.Close()
+
+	zeros := slices.Repeat([]*tensor.Tensor{tensor.New(tensor.F32, 8, 64)}, s.MicroBatches())
+	run(t, s, session.Batches{"x": zeros, "target": zeros})
+	cycles, err := s.Cycles(t.Context())
+	require.NoError(t, err)
+	assert.InEpsilon(t, target.NewTimeline(u.Module, u.Target).Estimate(u.Module.Entry(ir.EntryMain)).Cycles, cycles["outer"], 0.01)
+	assert.InEpsilon(t, cycles["outer"], 3*cycles["inner_ipu_0"], 0.05)
+	assert.InEpsilon(t, cycles["outer"], 3*cycles["inner_ipu_1"], 0.2) // it may wait for IPU 0 outside its own span
 }

@@ -2,6 +2,7 @@ package lower
 
 import (
 	"path/filepath"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -77,4 +78,19 @@ func TestLinesLeadBackToTheirOps(t *testing.T) {
 	}
 	require.Nil(t, p.OpAt(0))
 	require.Equal(t, 4, p.IPUs)
+}
+
+func TestANameFromTheModelAddsNoLineOrWord(t *testing.T) {
+	shape := func(name string) (words []int) {
+		name = strconv.Quote(name)
+		p, err := lowerText(t, program("var @"+name+" weight f32[2]\nstream >"+name+" data f32[2]\nnode #1 "+name+" "+name+" "+name,
+			"%w f32[2] = read @"+name+"\n%"+name+" f32[2] = exp %w from #1\nstore >"+name+", %"+name))
+		require.NoError(t, err)
+		require.Contains(t, string(p.Text), "layer")
+		for line := range strings.Lines(string(p.Text)) {
+			words = append(words, len(strings.Fields(line)))
+		}
+		return words
+	}
+	require.Equal(t, shape("layer"), shape("layer\" 1\nname \"x\r\t\x00%0A"))
 }
