@@ -28,25 +28,30 @@ func addValidation(ctx context.Context, m *ir.Module, step *ir.Func, loss *ir.Va
 			t := op.Result().Type
 			b.Replace(op, b.Cast(b.Reshape(b.Read(v), t.Shape...), t.DType))
 		} else if x := beforeDropout(op); x != nil {
-			b.Replace(op, b.Cast(x, op.Result().Type.DType))
+			b.Replace(op, x)
 		}
 		return nil
 	})
 }
 
-// beforeDropout returns x if op ends a dropout of x: select(mask, x * scale, 0).
+// beforeDropout returns what op hands on when dropout is off, if it is the product
+// or the choice in select(mask, x * scale, 0). Each is undone on its own, since
+// batchserial may have put a join and a cut between them.
 func beforeDropout(op *ir.Op) *ir.Value {
-	if op.Kind != ir.Select || op.Origin.Node == nil || op.Origin.Node.Type != "Dropout" && op.Origin.Node.Type != "ShapedDropout" {
+	if node := op.Origin.Node; node == nil || node.Type != "Dropout" && node.Type != "ShapedDropout" {
 		return nil
 	}
-	scaled := op.Args[1].Def
-	for scaled.Kind == ir.Cast {
-		scaled = scaled.Args[0].Def
+	var x *ir.Value
+	switch op.Kind {
+	case ir.Mul:
+		x = op.Args[0]
+	case ir.Select:
+		x = op.Args[1]
 	}
-	if scaled.Kind == ir.Mul && scaled.Origin.Node == op.Origin.Node && slices.Equal(scaled.Args[0].Type.Shape, op.Result().Type.Shape) {
-		return scaled.Args[0]
+	if x == nil || !x.Type.DType.IsFloat() || x.Type != op.Result().Type {
+		return nil
 	}
-	return nil
+	return x
 }
 
 // batchStatistics returns the ops that compute a statistic of the micro-batch
