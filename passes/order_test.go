@@ -74,3 +74,11 @@ func TestValidationTurnsOffASlicedDropout(t *testing.T) {
 		assert.InDelta(t, (2.5+7)/2, machine.Drain()["validation_loss"][0][0].Float(0), 1e-6, method)
 	}
 }
+
+func TestGradientOfASlicedTensorIsWhole(t *testing.T) {
+	watch := block("autodiff", `loss = "mse"`, `gradients = ["h"]`)
+	for _, method := range methods {
+		sliced := transform(t, dropsAcrossASum, block("batchserial", "factor = 2", method), watch)
+		assert.NoError(t, eval.Equivalent(t.Context(), transform(t, dropsAcrossASum, watch), sliced, 1), method)
+	}
+}

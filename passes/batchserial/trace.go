@@ -42,6 +42,9 @@ func newSlicer(u *pass.Unit, o Options, funcs []*ir.Func) *slicer {
 			s.named[name] = true
 		}
 	}
+	for _, name := range autodiff.Options.Strings("gradients") {
+		s.named[name] = true
+	}
 
 	refused := map[ir.Symbol]bool{}
 	var effects ir.Effects
