@@ -82,3 +82,38 @@ func TestGradientOfASlicedTensorIsWhole(t *testing.T) {
 		assert.NoError(t, eval.Equivalent(t.Context(), transform(t, dropsAcrossASum, watch), sliced, 1), method)
 	}
 }
+
+// The last node's decay of its running sum needs no input, so slicing moves it to the front.
+const keepsAStatistic = `
+var @w weight f32[2] init f32[2](0.5, 2)
+var @running weight f32[1,2] init f32[1,2](1, 1) {statistic=true}
+stream <x data f32[4,2]
+stream >y data f32[4,2]
+node #1 "first" "Mul" ""
+node #2 "second" "Tanh" ""
+node #3 "norm" "BatchNormalization" ""
+
+func step() step {
+  %x f32[4,2] = load <x
+  %w f32[2] = read @w from #1
+  %a f32[4,2] = mul %x, %w from #1
+  %b f32[4,2] = tanh %a from #2
+  %sum f32[1,2] = reduce %b combine="sum" axes=[0] from #3
+  %old f32[1,2] = read @running from #3
+  %rate f32[] = const value=f32[](0.5) from #3
+  %decayed f32[1,2] = mul %old, %rate from #3
+  %new f32[1,2] = add %decayed, %sum from #3
+  write @running, %new from #3
+  %y f32[4,2] = sub %b, %sum from #3
+  store >y, %y from #3
+}
+`
+
+func TestSlicedLayersKeepTheirOrder(t *testing.T) {
+	learn, update := block("autodiff", `loss = "mse"`), block("optimizer", "accumulation = 4")
+	for _, method := range methods {
+		m := transform(t, keepsAStatistic, block("batchserial", "factor = 2", method), learn, update,
+			block("partition", `split_before = ["norm"]`), block("pipeline"))
+		assert.NoError(t, eval.Equivalent(t.Context(), transform(t, keepsAStatistic, learn, update), m, 1), method)
+	}
+}

@@ -65,18 +65,30 @@ func lineUp(m *ir.Module, s *sharing) *row {
 	}
 	step := r.walks[0]
 	r.byNodes = slices.ContainsFunc(step.f.Ops, func(op *ir.Op) bool { return op.Origin.Node != nil && step.computes(op) })
-	seen := make(map[unitKey]bool, len(step.f.Ops))
+	sources := make(map[unitKey]int, len(step.f.Ops)) // the least of each unit
 	for _, op := range step.f.Ops {
-		if key := r.key(op); step.computes(op) && key != (unitKey{}) && !seen[key] {
-			seen[key] = true
-			r.units = append(r.units, unit{first: op})
+		if key := r.key(op); step.computes(op) && key != (unitKey{}) {
+			if least, seen := sources[key]; seen {
+				sources[key] = min(least, op.Origin.Source)
+			} else {
+				sources[key], r.units = op.Origin.Source, append(r.units, unit{first: op})
+			}
 		}
+	}
+	if isSliced(m, step.f) { // the ops have been reordered, but their sources still count through the model
+		slices.SortStableFunc(r.units, func(a, b unit) int { return sources[r.key(a.first)] - sources[r.key(b.first)] })
 	}
 	if len(r.units) == 0 {
 		r.units = []unit{{first: new(ir.Op)}}
 	}
 	r.arrange()
 	return r
+}
+
+// isSliced looks at the streams too, since a loop over slices that has been unrolled has no slice notes.
+func isSliced(m *ir.Module, step *ir.Func) bool {
+	return slices.ContainsFunc(m.Streams, func(s *ir.Stream) bool { return s.Parts > 1 }) ||
+		slices.ContainsFunc(step.Ops, func(op *ir.Op) bool { return ir.NoteSlice.In(op.Notes) })
 }
 
 // isProgram reports whether f could be an entry point, and so may span IPUs.
