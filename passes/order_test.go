@@ -84,20 +84,21 @@ func TestGradientOfASlicedTensorIsWhole(t *testing.T) {
 }
 
 // The last node's decay of its running sum needs no input, so slicing moves it to the front.
+// The ops of the loop are numbered after all others.
 const keepsAStatistic = `
 var @w weight f32[2] init f32[2](0.5, 2)
 var @running weight f32[1,2] init f32[1,2](1, 1) {statistic=true}
 stream <x data f32[4,2]
 stream >y data f32[4,2]
 node #1 "first" "Mul" ""
-node #2 "second" "Tanh" ""
+node #2 "second" "Loop" ""
 node #3 "norm" "BatchNormalization" ""
 
 func step() step {
   %x f32[4,2] = load <x
   %w f32[2] = read @w from #1
   %a f32[4,2] = mul %x, %w from #1
-  %b f32[4,2] = tanh %a from #2
+  %b f32[4,2] = repeat &body, %a count=2 from #2
   %sum f32[1,2] = reduce %b combine="sum" axes=[0] from #3
   %old f32[1,2] = read @running from #3
   %rate f32[] = const value=f32[](0.5) from #3
@@ -107,13 +108,18 @@ func step() step {
   %y f32[4,2] = sub %b, %sum from #3
   store >y, %y from #3
 }
+
+func body(%p f32[4,2]) {
+  %q f32[4,2] = tanh %p
+  return %q
+}
 `
 
 func TestSlicedLayersKeepTheirOrder(t *testing.T) {
 	learn, update := block("autodiff", `loss = "mse"`), block("optimizer", "accumulation = 4")
 	for _, method := range methods {
-		m := transform(t, keepsAStatistic, block("batchserial", "factor = 2", method), learn, update,
-			block("partition", `split_before = ["norm"]`), block("pipeline"))
+		slice, split := block("batchserial", "factor = 2", method), block("partition", `split_before = ["second", "norm"]`, "ipus = [0, 1, 0]")
+		m := transform(t, keepsAStatistic, slice, learn, update, split, block("pipeline"))
 		assert.NoError(t, eval.Equivalent(t.Context(), transform(t, keepsAStatistic, learn, update), m, 1), method)
 	}
 }

@@ -1,6 +1,8 @@
 package partition
 
 import (
+	"cmp"
+	"math"
 	"slices"
 
 	"github.com/passmgr/passmgr/core/ir"
@@ -65,24 +67,40 @@ func lineUp(m *ir.Module, s *sharing) *row {
 	}
 	step := r.walks[0]
 	r.byNodes = slices.ContainsFunc(step.f.Ops, func(op *ir.Op) bool { return op.Origin.Node != nil && step.computes(op) })
-	sources := make(map[unitKey]int, len(step.f.Ops)) // the least of each unit
+	seen := make(map[unitKey]bool, len(step.f.Ops))
 	for _, op := range step.f.Ops {
-		if key := r.key(op); step.computes(op) && key != (unitKey{}) {
-			if least, seen := sources[key]; seen {
-				sources[key] = min(least, op.Origin.Source)
-			} else {
-				sources[key], r.units = op.Origin.Source, append(r.units, unit{first: op})
-			}
+		if key := r.key(op); step.computes(op) && key != (unitKey{}) && !seen[key] {
+			seen[key] = true
+			r.units = append(r.units, unit{first: op})
 		}
 	}
-	if isSliced(m, step.f) { // the ops have been reordered, but their sources still count through the model
-		slices.SortStableFunc(r.units, func(a, b unit) int { return sources[r.key(a.first)] - sources[r.key(b.first)] })
+	if isSliced(m, step.f) {
+		r.restoreModelOrder(step)
 	}
 	if len(r.units) == 0 {
 		r.units = []unit{{first: new(ir.Op)}}
 	}
 	r.arrange()
 	return r
+}
+
+// restoreModelOrder undoes the reordering that comes with slicing. Sources count through
+// the model, except that ops from an unrolled loop or a pass come last; those go just ahead of their users.
+func (r *row) restoreModelOrder(step *walk) {
+	due, ranks := slices.Repeat([]int{math.MaxInt}, step.f.OpIDs()), map[unitKey]int{}
+	for _, op := range slices.Backward(step.f.Ops) {
+		if ir.NoteBackward.Of(op.Notes) {
+			continue
+		}
+		rank := min(due[op.ID]-1, op.Origin.Source*len(step.f.Ops)) // with room for such ops between two sources
+		for _, v := range op.Args {
+			due[v.Def.ID] = min(due[v.Def.ID], rank)
+		}
+		if least, known := ranks[r.key(op)]; step.computes(op) && (!known || rank < least) {
+			ranks[r.key(op)] = rank
+		}
+	}
+	slices.SortStableFunc(r.units, func(a, b unit) int { return cmp.Compare(ranks[r.key(a.first)], ranks[r.key(b.first)]) })
 }
 
 // isSliced looks at the streams too, since a loop over slices that has been unrolled has no slice notes.
