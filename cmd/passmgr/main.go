@@ -22,7 +22,7 @@ import (
 	"github.com/passmgr/passmgr/internal/runner"
 )
 
-//go:generate go test -run TestOptionsPageIsCurrent -update
+//go:generate go test -run TestOptionsPageIsCurrent|OnlyGrow -update
 
 // exitInterrupted is what shells report for a command that Ctrl-C ended.
 const exitInterrupted = 130

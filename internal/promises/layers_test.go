@@ -1,4 +1,3 @@
-// Package promises_test holds the project to its structure and its published API.
 package promises_test
 
 import (
