@@ -123,3 +123,29 @@ func TestSlicedLayersKeepTheirOrder(t *testing.T) {
 		assert.NoError(t, eval.Equivalent(t.Context(), transform(t, keepsAStatistic, learn, update), m, 1), method)
 	}
 }
+
+// Both later nodes take slices of the softmax, which stays whole, and the last is first in line.
+const sharesAWholeTensor = `
+stream <x data f32[4,2]
+stream >y data f32[4,2]
+stream >z data f32[4,2]
+node #1 "mix" "Softmax" ""
+node #2 "early" "Tanh" ""
+node #3 "late" "Sin" ""
+
+func step() step {
+  %x f32[4,2] = load <x
+  %mixed f32[4,2] = softmax %x axis=0 from #1
+  %y f32[4,2] = tanh %mixed from #2
+  %z f32[4,2] = sin %mixed {priority=1.0} from #3
+  store >y, %y
+  store >z, %z
+}
+`
+
+func TestSharedSlicesHoldNoNodeBack(t *testing.T) {
+	for _, method := range methods[:2] {
+		m := transform(t, sharesAWholeTensor, block("batchserial", "factor = 2", method), block("partition", `split_before = ["late"]`))
+		assert.Equal(t, []int{0, 1}, []int{m.Output("y").IPU, m.Output("z").IPU}, method)
+	}
+}

@@ -15,6 +15,8 @@ type slicer struct {
 	batch  int
 	joinOn []ir.Key[int] // slices are joined where one of these notes changes
 
+	placedLater bool // ops have yet to get their stages or phases
+
 	cuttable map[ir.Symbol]bool // streams and remote buffers that may still be cut
 	cuts     map[ir.Symbol]cut  // those that are
 	written  map[ir.Symbol]bool // by the functions
@@ -33,8 +35,11 @@ func newSlicer(u *pass.Unit, o Options, funcs []*ir.Func) *slicer {
 	if o.ConcatPhases {
 		s.joinOn = append(s.joinOn, ir.NotePhase)
 	}
-	if _, placesLater := u.Later("partition"); placesLater && o.ConcatIPUs { // there are no copies to go by yet
+	if _, s.placedLater = u.Later("partition"); s.placedLater && o.ConcatIPUs { // there are no copies to go by yet
 		s.joinOn = append(s.joinOn, ir.NoteWantIPU)
+	}
+	if offload, ok := u.Later("offload"); ok && offload.Options.Int("phases") > 0 {
+		s.placedLater = true
 	}
 	autodiff, trainsLater := u.Later("autodiff")
 	for _, option := range []string{"prediction", "output"} {

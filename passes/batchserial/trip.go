@@ -22,6 +22,10 @@ type trip struct {
 type viewKey struct {
 	value *ir.Value
 	cut   cut
+
+	// A piece gets the stage or phase of the node that it was cut for, which would hold back an earlier node that shared it.
+	node     *ir.Node
+	backward bool
 }
 
 func (e *emitter) newTrip(b *ir.Builder, k int, gathers map[*ir.Op][]*gather, views map[viewKey]*ir.Value) *trip {
@@ -105,7 +109,10 @@ func (t *trip) argument(op *ir.Op, i int) *ir.Value {
 
 // piece cuts this slice's part out of all, which holds a value of the given type.
 func (t *trip) piece(op *ir.Op, all *ir.Value, of *ir.Type, c cut) *ir.Value {
-	key, part := viewKey{all, c}, c.part(of, t.Factor)
+	key, part := viewKey{value: all, cut: c}, c.part(of, t.Factor)
+	if t.placedLater {
+		key.node, key.backward = op.Origin.Node, ir.NoteBackward.Of(op.Notes)
+	}
 	if t.pieces[key] != nil {
 		return t.pieces[key]
 	}
