@@ -44,5 +44,5 @@ func TestFlagsAndOptionsOnlyGrow(t *testing.T) {
 	for _, d := range describeAll(builtins()) {
 		addOptions(d.kind+" "+d.name, d.options)
 	}
-	golden.Promise(t, "testdata/promises.txt", lines)
+	golden.Promise(t, "promises.txt", lines)
 }
