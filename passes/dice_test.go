@@ -77,7 +77,8 @@ func (d dice) offload(phases int, ioTiles bool) string {
 		return fmt.Sprintf("%s = [%s]", option, strings.Join(slices.DeleteFunc(all, func(string) bool { return d.IntN(3) == 0 }), ", "))
 	}
 	options := []string{classes("tensors"), classes("preload"), fmt.Sprint("phases = ", phases),
-		d.flag("shard"), "min_shard_elements = 2", d.oneOf("order", "interleaving", "batch", "batch_clustered_io")}
+		d.flag("shard"), "min_shard_elements = 2", fmt.Sprint("band_elements = ", pick(d, 0, 4, 20)),
+		d.oneOf("order", "interleaving", "batch", "batch_clustered_io")}
 	if ioTiles {
 		options = append(options, classes("io_tiles"))
 	}

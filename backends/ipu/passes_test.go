@@ -57,6 +57,7 @@ var arrangements = []struct {
 	{3, 1, 0, false, []string{`"partition" {}`, `"pipeline" {}`, `"exchange" {}`}},
 	{1, 2, 32, false, []string{`"batchserial" { factor = 2 }`, `"exchange" { overlap = "loops" }`}},
 	{1, 3, 0, true, []string{`"recompute" {}`, `"offload" { tensors = ["optimizer_state", "weights"] }`, `"outline" { min_ops = 2 }`}},
+	{1, 1, 0, true, []string{"\"offload\" {\ntensors = [\"optimizer_state\"]\nband_elements = 16\n}", `"exchange" {}`}},
 	{2, 1, 0, true, []string{`"partition" {}`, `"pipeline" { stash = "remote" }`, `"exchange" {}`}},
 	{1, 1, 0, true, []string{"\"batchserial\" {\nfactor = 2\nmethod = \"loop\"\n}"}},
 	{2, 1, 32, true, []string{`"offload" { phases = 3 }`, `"batchserial" { factor = 2 }`, `"exchange" {}`}},

@@ -112,7 +112,17 @@ func (g tangle) step(x, y *ir.Stream, callees []*ir.Func) []*ir.Value {
 		return one(g.Broadcast(g.Slice(a, 1, 0, 1), 2, 2))
 	case 5:
 		bit := g.Apply(ir.And, g.Reshape(g.Slice(g.Reshape(b, 4), 0, 0, 1)), g.Scalar(b, 1))
-		return one(g.DynamicUpdate(a, g.Slice(b, 0, 0, 1), g.Cast(bit, tensor.U32), 0))
+		if g.IntN(2) == 0 {
+			return one(g.DynamicUpdate(a, g.Slice(b, 0, 0, 1), g.Cast(bit, tensor.U32), 0))
+		}
+		old := g.Read(v)
+		patched, late := g.DynamicUpdate(old, g.Slice(b, 0, 0, 1), g.Cast(bit, tensor.U32), 0), old
+		if g.IntN(2) == 0 {
+			late = patched
+		}
+		late = g.Reverse(late, 1)
+		g.Write(v, patched)
+		return []*ir.Value{patched, late}
 	case 6, 7: // unlike a read, its reversal may outlive a write
 		return one(g.Reverse(g.Read(v), 0))
 	case 8:

@@ -22,7 +22,7 @@ func (x *Machine) Var(v *ir.Var) (*tensor.Tensor, error) {
 		return nil, err
 	}
 	if v.Whole == nil {
-		return value[0], nil
+		return value[0].Reshape(v.HostType().Shape...), nil
 	}
 	whole := zeros(v.Whole)
 	rest := whole.Bytes
@@ -35,16 +35,15 @@ func (x *Machine) Var(v *ir.Var) (*tensor.Tensor, error) {
 // SetVar gives a variable a value on every replica. It converts the dtype, and
 // cuts the whole tensor up for a variable that is sharded.
 func (x *Machine) SetVar(v *ir.Var, whole *tensor.Tensor) error {
-	want := v.Type
-	if v.Whole != nil {
-		want = v.Whole
-	}
+	want := v.HostType()
 	if whole.Len() != want.Len() {
 		return diag.New(diag.Failed, "got %v, want %v", whole, want).About(v)
 	}
-	whole = whole.Convert(want.DType).Reshape(want.Shape...)
+	whole = whole.Convert(want.DType)
 	value := x.everywhere(whole)
-	if rest := whole.Bytes; v.Whole != nil {
+	if rest := whole.Bytes; v.Whole == nil {
+		value = x.everywhere(whole.Reshape(v.Type.Shape...))
+	} else {
 		for r := range value {
 			value[r] = zeros(v.Type)
 			rest = rest[copy(value[r].Bytes, rest):]

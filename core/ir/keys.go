@@ -71,6 +71,11 @@ const (
 	NoteOwner  Key[string] = "owner"  // the weight that optimizer state or an accumulator belongs to
 	NoteMaster Key[bool]   = "master" // this is the owner at full precision, and so what is saved for it
 
+	// NoteBanded marks a variable that is too large to be on the chip whole. It
+	// is the shape that the variable had before it was flattened and cut into
+	// equal bands, which are now its rows; see [Var.HostType].
+	NoteBanded Key[[]int] = "banded"
+
 	// NoteStatistic marks a weight that describes the data, as a batch norm's
 	// running mean does, and so is never trained by its gradient.
 	NoteStatistic Key[bool] = "statistic"

@@ -118,6 +118,21 @@ type Var struct {
 	Notes Attrs
 }
 
+// HostType returns the type of v's value as the host and checkpoints have it, whatever its shards and bands.
+func (v *Var) HostType() *Type {
+	if v.Whole != nil {
+		return v.Whole
+	}
+	return v.unbanded()
+}
+
+func (v *Var) unbanded() *Type {
+	if shape, banded := NoteBanded.Get(v.Notes); banded {
+		return v.Type.WithShape(shape...)
+	}
+	return v.Type
+}
+
 func (v *Var) String() string { return fmt.Sprintf("%s %q %v", v.Class, v.Name, v.Type) }
 
 // Purpose says what a stream carries.

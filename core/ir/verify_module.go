@@ -64,10 +64,12 @@ func (v *verifier) variable(variable *Var) {
 	if !slices.Contains(classes, variable.Class) {
 		fail("there is no class %q; use one of %v", variable.Class, classes)
 	}
-	whole := variable.Type
+	if NoteBanded.In(variable.Notes) && (variable.Type.Rank() != 2 || variable.unbanded().Len() != variable.Type.Len()) {
+		fail("its rows are not bands of %v", variable.unbanded())
+	}
+	whole := variable.HostType()
 	if variable.Whole != nil {
-		whole = variable.Whole
-		if checkType(whole); whole.Shard(v.m.Batch.Replicas) != variable.Type {
+		if checkType(whole); whole.Shard(v.m.Batch.Replicas) != variable.unbanded() {
 			fail("it is not a shard of %v over %d replicas", whole, v.m.Batch.Replicas)
 		}
 	}

@@ -75,9 +75,10 @@ func overwritten(op *ir.Op, lastReader func(*ir.Value) *ir.Op, wanted func(*ir.V
 // one that is loaded or filled, or updated by a chain of ops that each work in place.
 func inVariables(f *ir.Func, lastReader func(*ir.Value) *ir.Op) []bool {
 	accesses := map[ir.Symbol]int{}
+	var effects ir.Effects
 	for _, op := range f.Ops {
-		for _, symbol := range op.Refs {
-			accesses[symbol]++
+		for _, a := range effects.Of(op) {
+			accesses[a.Symbol]++
 		}
 	}
 	inside := make([]bool, f.ValueIDs())

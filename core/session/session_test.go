@@ -138,6 +138,18 @@ func step() step {
 	assert.Equal(t, []float64{11, 22, 33}, state(t, s)["m"].Floats())
 }
 
+func TestBandsAreCutAndJoined(t *testing.T) {
+	s := open(t, `var @m optimizer_state f32[2,3] remote init f32[3,2](1,2,3,4,5,6) {banded=[3,2]}
+stream <x data f32[3]
+func step() step {
+  %x f32[3] = load <x
+  %row u32[] = const value=u32[](1)
+  store @m, %x, %row
+}`, nil)
+	run(t, s, session.Batches{"x": {floats(7, 8, 9)}})
+	assert.Equal(t, floats(1, 2, 3, 7, 8, 9).Reshape(3, 2), state(t, s)["m"])
+}
+
 // swap loads each input in two parts along axis 1, and stores them the other way round.
 const swap = `batch micro=2 accumulation=1 steps=2 replicas=2 per_call=1
 stream <x data f32[2,2] parts 2 axis 1

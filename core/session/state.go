@@ -113,7 +113,7 @@ func (s *Session) check(values State) (map[*ir.Var]*tensor.Tensor, error) {
 		if t == nil {
 			return nil, diag.Input("%q has no value", name)
 		}
-		want := wholeType(v)
+		want := v.HostType()
 		if v.Class == ir.Setting && t.Len() == 1 {
 			t = &tensor.Tensor{DType: t.DType, Shape: want.Shape, Bytes: slices.Repeat(t.Bytes, want.Len())}
 		}
@@ -172,16 +172,9 @@ func (s *Session) varsOf(entry string) []*ir.Var {
 	return vars
 }
 
-func wholeType(v *ir.Var) *ir.Type {
-	if v.Whole != nil {
-		return v.Whole
-	}
-	return v.Type
-}
-
 // shards returns the value that each replica gets for v.
 func (s *Session) shards(v *ir.Var) ([]*tensor.Tensor, error) {
-	t, want, replicas := s.host[v], wholeType(v), s.module.Batch.Replicas
+	t, want, replicas := s.host[v], v.HostType(), s.module.Batch.Replicas
 	switch {
 	case t != nil:
 	case v.Init == nil:
@@ -195,9 +188,9 @@ func (s *Session) shards(v *ir.Var) ([]*tensor.Tensor, error) {
 	if ir.NoteSchedule.In(v.Notes) {
 		t = s.scheduleRows(v, t.Float(0))
 	}
-	t = t.Convert(want.DType).Reshape(want.Shape...)
+	t = t.Convert(want.DType)
 	if v.Whole == nil {
-		return slices.Repeat([]*tensor.Tensor{t}, replicas), nil
+		return slices.Repeat([]*tensor.Tensor{t.Reshape(v.Type.Shape...)}, replicas), nil
 	}
 	shards := make([]*tensor.Tensor, replicas)
 	for i := range shards {
@@ -210,7 +203,7 @@ func (s *Session) shards(v *ir.Var) ([]*tensor.Tensor, error) {
 // unshard is the inverse of shards. Of an unsharded variable it takes the first replica's.
 func unshard(v *ir.Var, shards []*tensor.Tensor) *tensor.Tensor {
 	if v.Whole == nil {
-		return shards[0]
+		return shards[0].Reshape(v.HostType().Shape...)
 	}
 	whole := tensor.New(v.Whole.DType, v.Whole.Shape...)
 	for i, shard := range shards {

@@ -62,11 +62,8 @@ var (
 	bertLarge = []int{3, 7, 7, 7}
 )
 
-// The known misses, which docs/estimates.md explains, must not grow.
-var (
-	speedMisses  = map[string]float64{"GPT-2 small 1024": 0.3}
-	memoryMisses = map[string]float64{"BERT-large 128, TF2": 1.15}
-)
+// The known miss, which docs/estimates.md explains, must not grow.
+var speedMisses = map[string]float64{"GPT-2 small 1024": 0.3}
 
 func TestThroughputAgreesWithPublishedRuns(t *testing.T) {
 	for _, row := range []struct {
@@ -94,7 +91,7 @@ func TestThroughputAgreesWithPublishedRuns(t *testing.T) {
 			got := r.Step.SamplesPerSecond
 			t.Logf("| %s | %s | %s | %+.0f%% | %s |", row.name, human.Count(row.published), human.Count(got), 100*(got/row.published-1), human.Percent(fullness))
 			assert.InEpsilon(t, row.published, got, cmp.Or(speedMisses[row.name], 0.25))
-			assert.LessOrEqual(t, fullness, cmp.Or(memoryMisses[row.name], 1), r.Overflow())
+			assert.True(t, r.Fits, r.Overflow())
 		})
 	}
 }
@@ -108,8 +105,8 @@ func TestWhatFitsOnHardwareFitsHere(t *testing.T) {
 	}{
 		{"BERT-large inference", true, setup{graph: "bert_large", micro: 1}},
 		{"ViT-B/16 fine-tuning", true, setup{graph: "vit_base", micro: 17, accumulation: 128, layers: []int{3, 3, 3, 3}, optimizer: "sgd"}},
-		{"BERT-base on GC2", true, setup{graph: "bert_base", chip: "gc2", replicas: 8, micro: 1, accumulation: 128, layers: each(12, 1), optimizer: "sgd", more: sharded}},
-		{"BERT-large on GC2", true, setup{graph: "bert_large", chip: "gc2", replicas: 8, micro: 1, accumulation: 128, layers: each(12, 2), optimizer: "sgd", more: sharded}},
+		{"BERT-base on GC2", true, setup{graph: "bert_base", chip: "gc2", micro: 1, accumulation: 128, layers: each(12, 1), optimizer: "sgd", more: sharded}},
+		{"BERT-large on GC2", true, setup{graph: "bert_large", chip: "gc2", micro: 1, accumulation: 128, layers: each(12, 2), optimizer: "sgd", more: sharded}},
 		{"ResNet-50 on GC2", true, setup{graph: "resnet50", chip: "gc2", micro: 4, accumulation: 64, layers: make([]int, 4), optimizer: "sgd"}},
 		{"GPT-2 medium", true, setup{built: transformer{24, 1024, 1024, true}, replicas: 2, micro: 1, accumulation: 512, layers: []int{0, 3, 3, 3, 3, 4, 4, 4}, optimizer: "adamw", more: sharded}},
 		{"BERT-base training on one IPU", false, setup{graph: "bert_base", micro: 32, accumulation: 1, optimizer: "lamb", more: sharded}},

@@ -62,6 +62,20 @@ func TestResumingKeepsTheRandomNumbersAndTheSchedule(t *testing.T) {
 	}
 }
 
+func TestACheckpointIsTheSameWithOrWithoutBands(t *testing.T) {
+	const banded = "pass \"offload\" {\ntensors = [\"optimizer_state\"]\nband_elements = 40\n}"
+	f := newFolder(t)
+	train := func(offload string, options ...string) []byte {
+		f.run(modelBlock("mlp", 4), mlpData, mse, adam, offload, runBlock(options...))
+		return f.read("out/checkpoint")
+	}
+	unbroken := train("", "updates = 8")
+	train("", "updates = 2")
+	train(banded, "updates = 5", resumed)
+	assert.Contains(t, string(f.read("out/report.json")), "banded_tensors")
+	assert.Equal(t, unbroken, train("", "updates = 8", resumed))
+}
+
 func TestTheTrainedModelGivesTheValidationLoss(t *testing.T) {
 	f := newFolder(t)
 	trained := f.run(modelBlock("mlp", 4), "data {\npath = \"MODELS/mlp/data.npz\"\nvalidation = \"MODELS/mlp/data.npz\"\n}", mse, adam, pipelined,

@@ -20,6 +20,7 @@ import (
 	"github.com/passmgr/passmgr/core/tensor"
 	"github.com/passmgr/passmgr/internal/arrays"
 	"github.com/passmgr/passmgr/passes/autodiff"
+	"github.com/passmgr/passmgr/passes/offload"
 	"github.com/passmgr/passmgr/passes/optimizer"
 	outputpass "github.com/passmgr/passmgr/passes/output"
 	"github.com/passmgr/passmgr/passes/partition"
@@ -31,7 +32,7 @@ import (
 type named = map[string]*tensor.Tensor
 
 var registry = manager.Registry{
-	Passes:   []*pass.Pass{outputpass.Pass, autodiff.Pass, optimizer.Pass, partition.Pass, pipeline.Pass, programs.Pass, schedule.Pass},
+	Passes:   []*pass.Pass{outputpass.Pass, autodiff.Pass, optimizer.Pass, offload.Pass, partition.Pass, pipeline.Pass, programs.Pass, schedule.Pass},
 	Backends: []*backend.Backend{model.Backend},
 }
 

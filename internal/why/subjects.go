@@ -31,6 +31,9 @@ func (name variable) describe(m *ir.Module, t target.Target) facts {
 	if v.Whole != nil {
 		f[typed] += fmt.Sprintf(", which is one replica's shard of %v", v.Whole)
 	}
+	if ir.NoteBanded.In(v.Notes) {
+		f[typed] += fmt.Sprintf(", with a row for each of the %d bands that it is updated in", v.Type.Dim(0))
+	}
 	if v.Remote {
 		loaded := map[*ir.Value]bool{}
 		for op := range ops(m) {

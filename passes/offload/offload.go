@@ -2,9 +2,10 @@
 // the chip only while it is needed.
 //
 // locations.go decides what goes. phases.go cuts the step into execution phases,
-// and place.go alternates them between two IPUs. activations.go, variables.go
-// and shard.go write the transfers, order.go says when they run and through
-// which tiles, and code.go does the same for code.
+// and place.go alternates them between two IPUs. shard.go shares optimizer state
+// among replicas, and bands.go, reload.go and loop.go update it a band at a time.
+// activations.go and variables.go write the transfers, order.go says when they
+// run and through which tiles, and code.go does the same for code.
 package offload
 
 import (
@@ -28,6 +29,7 @@ type Options struct {
 
 	Shard            bool `opt:"shard" doc:"give each replica only its share of the remote optimizer state"`
 	MinShardElements int  `opt:"min_shard_elements" min:"2" doc:"smaller tensors are not sharded"`
+	BandElements     int  `opt:"band_elements" min:"0" doc:"larger remote optimizer state is updated in bands of at most this size; 0 for the float32s that fill a sixteenth of an IPU"`
 
 	Phases  int      `opt:"phases" min:"0" doc:"run the model in this many phases, one after another, in place of partition and pipeline; 0 for none"`
 	Preload []string `opt:"preload" enum:"weights,optimizer_state,accumulators,activations" doc:"the classes to load in the phase before their use; the rest are loaded on demand"`
@@ -107,7 +109,7 @@ func run(ctx context.Context, u *pass.Unit, o Options) error {
 	}
 	x.chooseVariables()
 	for _, step := range []func(context.Context) error{
-		x.assignPhases, x.localize, x.alternate, x.moveActivations, x.shardState, x.moveVariables, x.orderTransfers, x.moveCode,
+		x.assignPhases, x.localize, x.alternate, x.moveActivations, x.shardState, x.bandState, x.moveVariables, x.orderTransfers, x.moveCode,
 	} {
 		if err := step(ctx); err != nil {
 			return err
@@ -146,17 +148,17 @@ func (x *offloader) schedule(ctx context.Context, f *ir.Func) error {
 }
 
 func (x *offloader) report() {
-	bytes, sharded := map[string]int{}, 0
+	stats := map[string]int{"remote_tensors": len(x.remote)}
 	for v, at := range x.remote {
-		if bytes[at.class] += v.Type.Size(); v.Whole != nil {
-			sharded++
+		if stats[at.class+"_bytes"] += v.Type.Size(); v.Whole != nil {
+			stats["sharded_tensors"]++
+		}
+		if ir.NoteBanded.In(v.Notes) {
+			stats["banded_tensors"]++
 		}
 	}
-	for class, n := range bytes {
-		x.u.Stat(class+"_bytes", n)
-	}
-	if x.u.Stat("remote_tensors", len(x.remote)); sharded > 0 {
-		x.u.Stat("sharded_tensors", sharded)
+	for name, n := range stats {
+		x.u.Stat(name, n)
 	}
 	switch {
 	case len(x.remote) > 0 || x.Code || x.Phases > 0:

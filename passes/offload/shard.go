@@ -20,7 +20,7 @@ func (x *offloader) shardState(ctx context.Context) error {
 			continue
 		}
 		s := &sharder{replicas: x.m.Batch.Replicas, vars: map[*ir.Var]bool{}, shards: map[*ir.Value]*ir.Value{}, wholes: map[*ir.Value]*ir.Value{}}
-		differing, foreign := s.findUniform(x.m, f)
+		differing, foreign := s.findUniform(x.m, f), foreignTo(x.m, f)
 		for _, op := range f.Ops {
 			if v := op.Var(); x.remote[v].class == optimizerState && v.Whole == nil && v.Type.Len() >= x.MinShardElements {
 				s.vars[v] = !differing[v] && !foreign[v]
@@ -50,15 +50,28 @@ type sharder struct {
 	shards, wholes map[*ir.Value]*ir.Value
 }
 
-// findUniform fills s.uniform. It returns the variables that may differ between
-// replicas, and those that are used by rows or outside f's own ops.
-func (s *sharder) findUniform(m *ir.Module, f *ir.Func) (differing, foreign map[*ir.Var]bool) {
-	differing, foreign = map[*ir.Var]bool{}, map[*ir.Var]bool{}
+// foreignTo returns the variables that are used other than by f's own reads and writes of all of them.
+func foreignTo(m *ir.Module, f *ir.Func) map[*ir.Var]bool {
+	foreign := map[*ir.Var]bool{}
+	for _, other := range m.Funcs {
+		for _, op := range other.Ops {
+			for _, symbol := range op.Refs {
+				if v, ok := symbol.(*ir.Var); ok && (other != f || op.Row() != nil || op.Kind == ir.Accumulate) {
+					foreign[v] = true
+				}
+			}
+		}
+	}
+	return foreign
+}
+
+// findUniform fills s.uniform. It returns the variables that may differ between replicas.
+func (s *sharder) findUniform(m *ir.Module, f *ir.Func) map[*ir.Var]bool {
+	differing := map[*ir.Var]bool{}
 	for _, other := range m.Funcs {
 		for _, op := range other.Ops {
 			for _, symbol := range op.Refs {
 				if v, ok := symbol.(*ir.Var); ok {
-					foreign[v] = foreign[v] || other != f || op.Row() != nil || op.Kind == ir.Accumulate
 					differing[v] = differing[v] || v.Whole != nil || len(op.Refs) > 1 || other != f && len(op.Results) == 0
 				}
 			}
@@ -89,15 +102,18 @@ func (s *sharder) findUniform(m *ir.Module, f *ir.Func) (differing, foreign map[
 			s.uniform[op.ID] = uniform
 		}
 	}
-	return differing, foreign
+	return differing
 }
 
 // divides reports whether a shard of op's result follows from shards of its arguments.
 func (s *sharder) divides(op *ir.Op) bool {
-	if !s.uniform[op.ID] || !op.Kind.Is(ir.Elementwise) && op.Kind != ir.AllReduce || op.Result().Type.Len() < 2 {
-		return false
-	}
-	return !slices.ContainsFunc(op.Args, func(v *ir.Value) bool { return v.Type.Len() != 1 && v.Type.Len() != op.Result().Type.Len() })
+	return s.uniform[op.ID] && worksByElement(op) && op.Result().Type.Len() > 1
+}
+
+// worksByElement reports whether each element of op's result follows from scalars, and from the same element of its other arguments.
+func worksByElement(op *ir.Op) bool {
+	return (op.Kind.Is(ir.Elementwise) || op.Kind == ir.AllReduce) &&
+		!slices.ContainsFunc(op.Args, func(v *ir.Value) bool { return v.Type.Len() != 1 && v.Type.Len() != op.Result().Type.Len() })
 }
 
 // choose shards the ops that follow from sharded state, and then those that lead to nothing but shards.
@@ -117,7 +133,7 @@ func (s *sharder) choose(f *ir.Func) {
 
 func (s *sharder) rewrite(b *ir.Builder, op *ir.Op) error {
 	if !s.sharded[op.ID] {
-		if s.sumsShards(op) {
+		if isTotal(op) && s.isShard(op.Args[0]) {
 			b.Replace(op, b.Reshape(b.AllReduce(b.Sum(s.unpadded(b, op.Args[0]), 0)), op.Result().Type.Shape...))
 			return nil
 		}
@@ -145,11 +161,6 @@ func (s *sharder) rewrite(b *ir.Builder, op *ir.Op) error {
 }
 
 func (s *sharder) isShard(v *ir.Value) bool { return v.Def.ID < len(s.sharded) && s.sharded[v.Def.ID] }
-
-// sumsShards reports whether op adds up all of a sharded tensor, as a norm does.
-func (s *sharder) sumsShards(op *ir.Op) bool {
-	return op.Kind == ir.Reduce && ir.AttrCombine.Of(op.Attrs) == ir.CombineSum && op.Result().Type.Len() == 1 && s.isShard(op.Args[0])
-}
 
 // whole returns all of v, gathering it if it is sharded.
 func (s *sharder) whole(b *ir.Builder, v *ir.Value) *ir.Value {

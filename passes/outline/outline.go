@@ -69,7 +69,7 @@ func run(ctx context.Context, u *pass.Unit, o Options) error {
 	return nil
 }
 
-// candidates leaves out the update, whose results would no longer be computed
+// candidates leaves out the update and its loops, whose results would no longer be computed
 // in their variables, the expansions of custom ops, and code that is kept off the chip.
 func candidates(m *ir.Module) []*ir.Func {
 	spared := map[ir.Symbol]bool{}
@@ -77,7 +77,7 @@ func candidates(m *ir.Module) []*ir.Func {
 		spared[f] = spared[f] || f.Role == ir.RoleUpdate
 		for _, op := range f.Ops {
 			for _, symbol := range op.Refs {
-				spared[symbol] = spared[symbol] || op.Kind == ir.Custom || op.Kind.Is(ir.Transfers)
+				spared[symbol] = spared[symbol] || f.Role == ir.RoleUpdate || op.Kind == ir.Custom || op.Kind.Is(ir.Transfers)
 			}
 		}
 	}

@@ -2,6 +2,7 @@ package partition
 
 import (
 	"cmp"
+	"math"
 	"slices"
 
 	"github.com/passmgr/passmgr/core/ir"
@@ -113,16 +114,16 @@ func (r *row) chargeUpdate(u *pass.Unit, costs []cost, ahead outlook) {
 	if update == nil {
 		return
 	}
-	codeFactor, live := 1.0, 2.0 // the gradient and the step
+	codeFactor, live, most := 1.0, 2.0, math.Inf(1) // the gradient and the step are live
 	if slices.Contains(ahead.offloaded, "optimizer_state") {
-		// Transfers add code and part fused maps. The state is loaded too, but all is sharded.
-		codeFactor, live = 1.4, 4/float64(u.Target.Replicas)
+		// Transfers add code and part fused maps. The state is loaded too, but all is sharded, and in bands if it is large.
+		codeFactor, live, most = 1.4, 4/float64(u.Target.Replicas), float64(u.Target.Capacity(false))/4
 	}
 	for _, op := range update.Ops {
 		if unit, ok := r.index[r.key(op)]; ok && len(op.Results) == 1 {
 			c := &costs[unit]
 			c.resident += codeFactor * float64(u.Target.CodeBytes(op))
-			c.working = max(c.working, live*float64(op.Result().Type.Size()))
+			c.working = max(c.working, min(most, live*float64(op.Result().Type.Size())))
 		}
 	}
 }

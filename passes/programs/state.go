@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/passmgr/passmgr/core/ir"
+	"github.com/passmgr/passmgr/core/tensor"
 )
 
 // statePrefix starts the name of a stream that carries a variable.
@@ -40,6 +41,9 @@ func (p *programs) stateStream(v *ir.Var, output bool) *ir.Stream {
 	if p.streams[key] == nil {
 		s := p.m.AddInput(statePrefix+v.Name, v.Type)
 		s.Output, s.Purpose, s.Var, s.IPU = output, ir.State, v, v.Place.IPU
+		if inBands(v) {
+			s.Parts = v.Type.Dim(0)
+		}
 		p.streams[key] = s
 	}
 	return p.streams[key]
@@ -48,8 +52,13 @@ func (p *programs) stateStream(v *ir.Var, output bool) *ir.Stream {
 func (p *programs) fromHost(entry string, vars []*ir.Var) *ir.Builder {
 	b := p.entry(entry)
 	for _, v := range vars {
-		b.Place = v.Place
-		set(b, v, b.Load(p.stateStream(v, false)))
+		if b.Place = v.Place; inBands(v) {
+			p.eachBand(b, v, func(b *ir.Builder, row *ir.Value) {
+				b.StoreRow(v, b.Reshape(b.Load(p.stateStream(v, false)), v.Type.Dim(1)), row)
+			})
+		} else {
+			set(b, v, b.Load(p.stateStream(v, false)))
+		}
 	}
 	return b
 }
@@ -57,12 +66,31 @@ func (p *programs) fromHost(entry string, vars []*ir.Var) *ir.Builder {
 func (p *programs) toHost(entry string, vars []*ir.Var) {
 	b := p.entry(entry)
 	for _, v := range vars {
-		if b.Place = v.Place; v.Remote {
+		switch b.Place = v.Place; {
+		case inBands(v):
+			p.eachBand(b, v, func(b *ir.Builder, row *ir.Value) {
+				b.Store(p.stateStream(v, true), b.Reshape(b.LoadRow(v, row), 1, v.Type.Dim(1)))
+			})
+		case v.Remote:
 			b.Store(p.stateStream(v, true), b.Load(v))
-		} else {
+		default:
 			b.Store(p.stateStream(v, true), b.Read(v))
 		}
 	}
+}
+
+// inBands reports whether v has to pass through the chip a row at a time.
+func inBands(v *ir.Var) bool { return v.Remote && ir.NoteBanded.In(v.Notes) }
+
+// eachBand appends a loop over v's rows.
+func (p *programs) eachBand(b *ir.Builder, v *ir.Var, move func(b *ir.Builder, row *ir.Value)) {
+	first := b.Const(tensor.Scalar(tensor.U32, 0))
+	body := ir.NewBuilder(p.m, p.m.AddFunc(b.Func.Name+".band", ir.RoleNone))
+	body.Place = b.Place
+	row := body.Func.AddParam(first.Type, first.Place)
+	move(body, row)
+	body.Return(body.Offset(row, 1))
+	b.Repeat(v.Type.Dim(0), body.Func, first)
 }
 
 func (p *programs) weightsFromHost(ctx context.Context) error {

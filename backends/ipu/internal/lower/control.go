@@ -52,7 +52,7 @@ func (l *lowerer) inlined(f *ir.Func) bool {
 func (l *lowerer) inline(f *ir.Func, args []*view) []*view {
 	outer, op, place := l.frame, l.op, l.place
 	inner := newFrame(f, outer.depth+1)
-	l.frame = inner
+	l.frame, inner.patches = inner, l.patches(f)
 	for i, param := range f.Params {
 		inner.bind(param, args[i])
 	}
@@ -76,6 +76,9 @@ func (l *lowerer) inline(f *ir.Func, args []*view) []*view {
 }
 
 func (l *lowerer) lowerOp(f *ir.Func, op *ir.Op) []*view {
+	if v := l.frame.patches[op]; v != nil {
+		return l.patch(op, v)
+	}
 	for _, access := range l.effects.Of(op) {
 		if _, code := access.Symbol.(*ir.Func); code || access.Writes {
 			l.preserve(access.Symbol)

@@ -18,6 +18,7 @@ type frame struct {
 	views   []*view
 	lastUse []int
 	holders map[*storage][]holder
+	patches map[*ir.Op]*ir.Var
 }
 
 // holder is a value that shows a storage, for as long as it has that view.

@@ -2,6 +2,7 @@ package lower
 
 import (
 	"cmp"
+	"slices"
 
 	"github.com/passmgr/passmgr/core/ir"
 	"github.com/passmgr/passmgr/core/tensor"
@@ -57,4 +58,36 @@ func (l *lowerer) accumulate(op *ir.Op, x *view) {
 func (l *lowerer) clock(op *ir.Op) *view {
 	l.UsesClock = cmp.Or(l.UsesClock, op)
 	return l.create(tensor.U32, []int{2}, "clock")
+}
+
+// patches finds the dynamic updates of a variable that are written straight back to
+// it, and those writes. Done in the variable, they need no second copy of all of it.
+func (l *lowerer) patches(f *ir.Func) map[*ir.Op]*ir.Var {
+	patches, views := map[*ir.Op]*ir.Var{}, f.Views()
+	pending := map[ir.Symbol]*ir.Op{} // no op has accessed the variable since
+	for _, op := range f.Ops {
+		if op.Kind == ir.DynamicUpdate && views[op.Args[0].ID] != nil && !NoteTiles.In(op.Notes) {
+			pending[views[op.Args[0].ID]] = op
+		} else if update := pending[op.Var()]; update != nil && op.Kind == ir.Write && op.Row() == nil && op.Args[0].Base().Def == update {
+			patches[update], patches[op] = op.Var(), op.Var()
+		}
+		for _, access := range l.effects.Of(op) {
+			delete(pending, access.Symbol)
+		}
+	}
+	return patches
+}
+
+// patch lowers one of [lowerer.patches].
+func (l *lowerer) patch(op *ir.Op, v *ir.Var) []*view {
+	if op.Kind == ir.Write {
+		return nil
+	}
+	if f, old := l.frame, op.Args[0]; f.lastUse[old.ID] == f.at && !slices.Contains(op.Args[1:], old) {
+		f.lastUse[old.ID]-- // so that it is not preserved
+	}
+	l.preserve(v)
+	whole, args := l.reshape(l.variable(v), op.Result().Type.Shape...), l.frame.of(op.Args)
+	l.dynamicUpdate(whole, args[1], args[2], ir.AttrAxis.Of(op.Attrs))
+	return []*view{whole}
 }
