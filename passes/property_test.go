@@ -114,8 +114,10 @@ func compare(t *testing.T, s *session.Session, n int, inputs eval.Batches, want 
 	weights, err := s.Weights(t.Context())
 	require.NoError(t, err)
 	for name, weight := range weights {
-		requireClose(t, want.Vars[name], weight, name)
-		compared++
+		if !isRounding(want.Vars[name+".mean"]) {
+			requireClose(t, want.Vars[name], weight, name)
+			compared++
+		}
 	}
 	require.NotZero(t, compared)
 	for _, stream := range s.Module().Streams {
@@ -132,6 +134,16 @@ func compare(t *testing.T, s *session.Session, n int, inputs eval.Batches, want 
 }
 
 const tolerance = 2e-4
+
+// isRounding reports whether a mean gradient is zero but for rounding, as that of a bias ahead of a norm is.
+// LAMB scales even that up to a full step, in a direction that any change to the order of sums alters.
+func isRounding(mean *tensor.Tensor) bool {
+	if mean == nil {
+		return false
+	}
+	largest := max(slices.Max(mean.Floats()), -slices.Min(mean.Floats()))
+	return 0 < largest && largest < 1e-8
+}
 
 func requireClose(t *testing.T, want, got *tensor.Tensor, name string) {
 	t.Helper()

@@ -112,10 +112,14 @@ func (x *offloader) chooseVariables() {
 // accumulatedInSeveralStages finds what a pipeline allows only as long as each addition is one op.
 func (x *offloader) accumulatedInSeveralStages() map[*ir.Var]bool {
 	stages, shared := map[*ir.Var]int{}, map[*ir.Var]bool{}
+	var effects ir.Effects
 	for _, op := range x.steps[0].Ops {
-		if v, stage := op.Var(), ir.NoteStage.Of(op.Notes); x.pipelined && op.Kind == ir.Accumulate {
-			last, seen := stages[v]
-			stages[v], shared[v] = stage, shared[v] || seen && last != stage
+		for _, a := range effects.Of(op) {
+			if v, ok := a.Symbol.(*ir.Var); ok && x.pipelined && a.Adds {
+				last, seen := stages[v]
+				stages[v] = ir.NoteStage.Of(op.Notes)
+				shared[v] = shared[v] || seen && last != stages[v]
+			}
 		}
 	}
 	return shared
