@@ -91,18 +91,18 @@ class Context(_message.Message):
     def __init__(self, name: _Optional[str] = ..., options_json: _Optional[str] = ..., target_json: _Optional[str] = ..., log_level: _Optional[str] = ...) -> None: ...
 
 class Data(_message.Message):
-    __slots__ = ["borrowed", "file", "offset", "type", "values"]
+    __slots__ = ["borrowed", "files", "offsets", "types", "values"]
     BORROWED_FIELD_NUMBER: _ClassVar[int]
-    FILE_FIELD_NUMBER: _ClassVar[int]
-    OFFSET_FIELD_NUMBER: _ClassVar[int]
-    TYPE_FIELD_NUMBER: _ClassVar[int]
+    FILES_FIELD_NUMBER: _ClassVar[int]
+    OFFSETS_FIELD_NUMBER: _ClassVar[int]
+    TYPES_FIELD_NUMBER: _ClassVar[int]
     VALUES_FIELD_NUMBER: _ClassVar[int]
-    borrowed: bool
-    file: int
-    offset: int
-    type: int
-    values: bytes
-    def __init__(self, type: _Optional[int] = ..., values: _Optional[bytes] = ..., file: _Optional[int] = ..., offset: _Optional[int] = ..., borrowed: bool = ...) -> None: ...
+    borrowed: _containers.RepeatedScalarFieldContainer[bool]
+    files: _containers.RepeatedScalarFieldContainer[int]
+    offsets: _containers.RepeatedScalarFieldContainer[int]
+    types: _containers.RepeatedScalarFieldContainer[int]
+    values: _containers.RepeatedScalarFieldContainer[bytes]
+    def __init__(self, types: _Optional[_Iterable[int]] = ..., values: _Optional[_Iterable[bytes]] = ..., files: _Optional[_Iterable[int]] = ..., offsets: _Optional[_Iterable[int]] = ..., borrowed: _Optional[_Iterable[bool]] = ...) -> None: ...
 
 class DescribeRequest(_message.Message):
     __slots__ = ["directory"]
@@ -253,7 +253,7 @@ class Module(_message.Message):
     VARS_FIELD_NUMBER: _ClassVar[int]
     attrs: _containers.RepeatedCompositeFieldContainer[Attrs]
     batch: Batch
-    data: _containers.RepeatedCompositeFieldContainer[Data]
+    data: Data
     entries: _containers.RepeatedCompositeFieldContainer[Entry]
     funcs: _containers.RepeatedCompositeFieldContainer[Func]
     nodes: Nodes
@@ -262,8 +262,8 @@ class Module(_message.Message):
     text: bytes
     text_lengths: _containers.RepeatedScalarFieldContainer[int]
     types: _containers.RepeatedCompositeFieldContainer[Type]
-    vars: _containers.RepeatedCompositeFieldContainer[Var]
-    def __init__(self, text: _Optional[bytes] = ..., text_lengths: _Optional[_Iterable[int]] = ..., types: _Optional[_Iterable[_Union[Type, _Mapping]]] = ..., attrs: _Optional[_Iterable[_Union[Attrs, _Mapping]]] = ..., nodes: _Optional[_Union[Nodes, _Mapping]] = ..., data: _Optional[_Iterable[_Union[Data, _Mapping]]] = ..., vars: _Optional[_Iterable[_Union[Var, _Mapping]]] = ..., streams: _Optional[_Iterable[_Union[Stream, _Mapping]]] = ..., funcs: _Optional[_Iterable[_Union[Func, _Mapping]]] = ..., entries: _Optional[_Iterable[_Union[Entry, _Mapping]]] = ..., batch: _Optional[_Union[Batch, _Mapping]] = ..., notes: _Optional[int] = ...) -> None: ...
+    vars: Vars
+    def __init__(self, text: _Optional[bytes] = ..., text_lengths: _Optional[_Iterable[int]] = ..., types: _Optional[_Iterable[_Union[Type, _Mapping]]] = ..., attrs: _Optional[_Iterable[_Union[Attrs, _Mapping]]] = ..., nodes: _Optional[_Union[Nodes, _Mapping]] = ..., data: _Optional[_Union[Data, _Mapping]] = ..., vars: _Optional[_Union[Vars, _Mapping]] = ..., streams: _Optional[_Iterable[_Union[Stream, _Mapping]]] = ..., funcs: _Optional[_Iterable[_Union[Func, _Mapping]]] = ..., entries: _Optional[_Iterable[_Union[Entry, _Mapping]]] = ..., batch: _Optional[_Union[Batch, _Mapping]] = ..., notes: _Optional[int] = ...) -> None: ...
 
 class Names(_message.Message):
     __slots__ = ["names"]
@@ -448,22 +448,22 @@ class UnloadRequest(_message.Message):
     executable: int
     def __init__(self, executable: _Optional[int] = ...) -> None: ...
 
-class Var(_message.Message):
-    __slots__ = ["class_name", "init", "name", "notes", "place", "remote", "type", "whole"]
-    CLASS_NAME_FIELD_NUMBER: _ClassVar[int]
-    INIT_FIELD_NUMBER: _ClassVar[int]
-    NAME_FIELD_NUMBER: _ClassVar[int]
+class Vars(_message.Message):
+    __slots__ = ["classes", "inits", "names", "notes", "places", "remote", "types", "wholes"]
+    CLASSES_FIELD_NUMBER: _ClassVar[int]
+    INITS_FIELD_NUMBER: _ClassVar[int]
+    NAMES_FIELD_NUMBER: _ClassVar[int]
     NOTES_FIELD_NUMBER: _ClassVar[int]
-    PLACE_FIELD_NUMBER: _ClassVar[int]
+    PLACES_FIELD_NUMBER: _ClassVar[int]
     REMOTE_FIELD_NUMBER: _ClassVar[int]
-    TYPE_FIELD_NUMBER: _ClassVar[int]
-    WHOLE_FIELD_NUMBER: _ClassVar[int]
-    class_name: int
-    init: int
-    name: int
-    notes: int
-    place: int
-    remote: bool
-    type: int
-    whole: int
-    def __init__(self, name: _Optional[int] = ..., type: _Optional[int] = ..., class_name: _Optional[int] = ..., place: _Optional[int] = ..., remote: bool = ..., whole: _Optional[int] = ..., init: _Optional[int] = ..., notes: _Optional[int] = ...) -> None: ...
+    TYPES_FIELD_NUMBER: _ClassVar[int]
+    WHOLES_FIELD_NUMBER: _ClassVar[int]
+    classes: _containers.RepeatedScalarFieldContainer[int]
+    inits: _containers.RepeatedScalarFieldContainer[int]
+    names: _containers.RepeatedScalarFieldContainer[int]
+    notes: _containers.RepeatedScalarFieldContainer[int]
+    places: _containers.RepeatedScalarFieldContainer[int]
+    remote: _containers.RepeatedScalarFieldContainer[bool]
+    types: _containers.RepeatedScalarFieldContainer[int]
+    wholes: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, names: _Optional[_Iterable[int]] = ..., types: _Optional[_Iterable[int]] = ..., classes: _Optional[_Iterable[int]] = ..., places: _Optional[_Iterable[int]] = ..., remote: _Optional[_Iterable[bool]] = ..., wholes: _Optional[_Iterable[int]] = ..., inits: _Optional[_Iterable[int]] = ..., notes: _Optional[_Iterable[int]] = ...) -> None: ...

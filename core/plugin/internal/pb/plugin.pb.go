@@ -1382,8 +1382,8 @@ func (x *UnloadReply) GetFailure() *Failure {
 	return nil
 }
 
-// Module is a whole program. Ops are stored as columns of numbers, which
-// decode many times faster than a message for each would.
+// Module is a whole program. Ops, variables and their data are stored as columns,
+// which decode many times faster than a message for each would.
 //
 // A uint32 marked (string), (type), (attrs), (node) or (data) is an index into
 // that table. Index 0 of each means none, or empty, and is not stored: index 1
@@ -1396,8 +1396,8 @@ type Module struct {
 	Types         []*Type   `protobuf:"bytes,3,rep,name=types,proto3" json:"types,omitempty"`
 	Attrs         []*Attrs  `protobuf:"bytes,4,rep,name=attrs,proto3" json:"attrs,omitempty"`
 	Nodes         *Nodes    `protobuf:"bytes,5,opt,name=nodes,proto3" json:"nodes,omitempty"`
-	Data          []*Data   `protobuf:"bytes,6,rep,name=data,proto3" json:"data,omitempty"`
-	Vars          []*Var    `protobuf:"bytes,7,rep,name=vars,proto3" json:"vars,omitempty"`
+	Data          *Data     `protobuf:"bytes,6,opt,name=data,proto3" json:"data,omitempty"`
+	Vars          *Vars     `protobuf:"bytes,7,opt,name=vars,proto3" json:"vars,omitempty"`
 	Streams       []*Stream `protobuf:"bytes,8,rep,name=streams,proto3" json:"streams,omitempty"`
 	Funcs         []*Func   `protobuf:"bytes,9,rep,name=funcs,proto3" json:"funcs,omitempty"`
 	Entries       []*Entry  `protobuf:"bytes,10,rep,name=entries,proto3" json:"entries,omitempty"`
@@ -1472,14 +1472,14 @@ func (x *Module) GetNodes() *Nodes {
 	return nil
 }
 
-func (x *Module) GetData() []*Data {
+func (x *Module) GetData() *Data {
 	if x != nil {
 		return x.Data
 	}
 	return nil
 }
 
-func (x *Module) GetVars() []*Var {
+func (x *Module) GetVars() *Vars {
 	if x != nil {
 		return x.Vars
 	}
@@ -1929,17 +1929,17 @@ func (x *Nodes) GetLayers() []uint32 {
 	return nil
 }
 
-// Data says where the first value of a variable is. passmgr sends only small
+// Data is the table of variables' first values. passmgr sends only small
 // tensors as values; the rest stay in files, for the plugin to read if it needs to.
 type Data struct {
-	state  protoimpl.MessageState `protogen:"open.v1"`
-	Type   uint32                 `protobuf:"varint,1,opt,name=type,proto3" json:"type,omitempty"`    // (type)
-	Values []byte                 `protobuf:"bytes,2,opt,name=values,proto3" json:"values,omitempty"` // if there is no file
-	File   uint32                 `protobuf:"varint,3,opt,name=file,proto3" json:"file,omitempty"`    // (string)
-	Offset int64                  `protobuf:"varint,4,opt,name=offset,proto3" json:"offset,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Types   []uint32               `protobuf:"varint,1,rep,packed,name=types,proto3" json:"types,omitempty"` // (type)
+	Values  [][]byte               `protobuf:"bytes,2,rep,name=values,proto3" json:"values,omitempty"`       // if there is no file
+	Files   []uint32               `protobuf:"varint,3,rep,packed,name=files,proto3" json:"files,omitempty"` // (string)
+	Offsets []int64                `protobuf:"varint,4,rep,packed,name=offsets,proto3" json:"offsets,omitempty"`
 	// passmgr holds these values in memory, and wrote the file for this plugin.
 	// A pass that keeps the entry as it is gets them shared, not copied.
-	Borrowed      bool `protobuf:"varint,5,opt,name=borrowed,proto3" json:"borrowed,omitempty"`
+	Borrowed      []bool `protobuf:"varint,5,rep,packed,name=borrowed,proto3" json:"borrowed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1974,69 +1974,70 @@ func (*Data) Descriptor() ([]byte, []int) {
 	return file_plugin_proto_rawDescGZIP(), []int{27}
 }
 
-func (x *Data) GetType() uint32 {
+func (x *Data) GetTypes() []uint32 {
 	if x != nil {
-		return x.Type
+		return x.Types
 	}
-	return 0
+	return nil
 }
 
-func (x *Data) GetValues() []byte {
+func (x *Data) GetValues() [][]byte {
 	if x != nil {
 		return x.Values
 	}
 	return nil
 }
 
-func (x *Data) GetFile() uint32 {
+func (x *Data) GetFiles() []uint32 {
 	if x != nil {
-		return x.File
+		return x.Files
 	}
-	return 0
+	return nil
 }
 
-func (x *Data) GetOffset() int64 {
+func (x *Data) GetOffsets() []int64 {
 	if x != nil {
-		return x.Offset
+		return x.Offsets
 	}
-	return 0
+	return nil
 }
 
-func (x *Data) GetBorrowed() bool {
+func (x *Data) GetBorrowed() []bool {
 	if x != nil {
 		return x.Borrowed
 	}
-	return false
+	return nil
 }
 
-type Var struct {
+// Vars has an entry in each column for each variable.
+type Vars struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Name          uint32                 `protobuf:"varint,1,opt,name=name,proto3" json:"name,omitempty"`                            // (string)
-	Type          uint32                 `protobuf:"varint,2,opt,name=type,proto3" json:"type,omitempty"`                            // (type)
-	ClassName     uint32                 `protobuf:"varint,3,opt,name=class_name,json=className,proto3" json:"class_name,omitempty"` // (string), such as "weight"
-	Place         uint32                 `protobuf:"varint,4,opt,name=place,proto3" json:"place,omitempty"`                          // (place)
-	Remote        bool                   `protobuf:"varint,5,opt,name=remote,proto3" json:"remote,omitempty"`
-	Whole         uint32                 `protobuf:"varint,6,opt,name=whole,proto3" json:"whole,omitempty"` // (type) of which each replica holds a shard
-	Init          uint32                 `protobuf:"varint,7,opt,name=init,proto3" json:"init,omitempty"`   // (data)
-	Notes         uint32                 `protobuf:"varint,8,opt,name=notes,proto3" json:"notes,omitempty"` // (attrs)
+	Names         []uint32               `protobuf:"varint,1,rep,packed,name=names,proto3" json:"names,omitempty"`     // (string)
+	Types         []uint32               `protobuf:"varint,2,rep,packed,name=types,proto3" json:"types,omitempty"`     // (type)
+	Classes       []uint32               `protobuf:"varint,3,rep,packed,name=classes,proto3" json:"classes,omitempty"` // (string), such as "weight"
+	Places        []uint32               `protobuf:"varint,4,rep,packed,name=places,proto3" json:"places,omitempty"`   // (place)
+	Remote        []bool                 `protobuf:"varint,5,rep,packed,name=remote,proto3" json:"remote,omitempty"`
+	Wholes        []uint32               `protobuf:"varint,6,rep,packed,name=wholes,proto3" json:"wholes,omitempty"` // (type) of which each replica holds a shard
+	Inits         []uint32               `protobuf:"varint,7,rep,packed,name=inits,proto3" json:"inits,omitempty"`   // (data)
+	Notes         []uint32               `protobuf:"varint,8,rep,packed,name=notes,proto3" json:"notes,omitempty"`   // (attrs)
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Var) Reset() {
-	*x = Var{}
+func (x *Vars) Reset() {
+	*x = Vars{}
 	mi := &file_plugin_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Var) String() string {
+func (x *Vars) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Var) ProtoMessage() {}
+func (*Vars) ProtoMessage() {}
 
-func (x *Var) ProtoReflect() protoreflect.Message {
+func (x *Vars) ProtoReflect() protoreflect.Message {
 	mi := &file_plugin_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -2048,65 +2049,65 @@ func (x *Var) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Var.ProtoReflect.Descriptor instead.
-func (*Var) Descriptor() ([]byte, []int) {
+// Deprecated: Use Vars.ProtoReflect.Descriptor instead.
+func (*Vars) Descriptor() ([]byte, []int) {
 	return file_plugin_proto_rawDescGZIP(), []int{28}
 }
 
-func (x *Var) GetName() uint32 {
+func (x *Vars) GetNames() []uint32 {
 	if x != nil {
-		return x.Name
+		return x.Names
 	}
-	return 0
+	return nil
 }
 
-func (x *Var) GetType() uint32 {
+func (x *Vars) GetTypes() []uint32 {
 	if x != nil {
-		return x.Type
+		return x.Types
 	}
-	return 0
+	return nil
 }
 
-func (x *Var) GetClassName() uint32 {
+func (x *Vars) GetClasses() []uint32 {
 	if x != nil {
-		return x.ClassName
+		return x.Classes
 	}
-	return 0
+	return nil
 }
 
-func (x *Var) GetPlace() uint32 {
+func (x *Vars) GetPlaces() []uint32 {
 	if x != nil {
-		return x.Place
+		return x.Places
 	}
-	return 0
+	return nil
 }
 
-func (x *Var) GetRemote() bool {
+func (x *Vars) GetRemote() []bool {
 	if x != nil {
 		return x.Remote
 	}
-	return false
+	return nil
 }
 
-func (x *Var) GetWhole() uint32 {
+func (x *Vars) GetWholes() []uint32 {
 	if x != nil {
-		return x.Whole
+		return x.Wholes
 	}
-	return 0
+	return nil
 }
 
-func (x *Var) GetInit() uint32 {
+func (x *Vars) GetInits() []uint32 {
 	if x != nil {
-		return x.Init
+		return x.Inits
 	}
-	return 0
+	return nil
 }
 
-func (x *Var) GetNotes() uint32 {
+func (x *Vars) GetNotes() []uint32 {
 	if x != nil {
 		return x.Notes
 	}
-	return 0
+	return nil
 }
 
 type Stream struct {
@@ -2843,15 +2844,15 @@ const file_plugin_proto_rawDesc = "" +
 	"executable\x18\x01 \x01(\x04R\n" +
 	"executable\"<\n" +
 	"\vUnloadReply\x12-\n" +
-	"\afailure\x18\x01 \x01(\v2\x13.passmgr.v1.FailureR\afailure\"\xc6\x03\n" +
+	"\afailure\x18\x01 \x01(\v2\x13.passmgr.v1.FailureR\afailure\"\xc7\x03\n" +
 	"\x06Module\x12\x12\n" +
 	"\x04text\x18\x01 \x01(\fR\x04text\x12!\n" +
 	"\ftext_lengths\x18\x02 \x03(\rR\vtextLengths\x12&\n" +
 	"\x05types\x18\x03 \x03(\v2\x10.passmgr.v1.TypeR\x05types\x12'\n" +
 	"\x05attrs\x18\x04 \x03(\v2\x11.passmgr.v1.AttrsR\x05attrs\x12'\n" +
 	"\x05nodes\x18\x05 \x01(\v2\x11.passmgr.v1.NodesR\x05nodes\x12$\n" +
-	"\x04data\x18\x06 \x03(\v2\x10.passmgr.v1.DataR\x04data\x12#\n" +
-	"\x04vars\x18\a \x03(\v2\x0f.passmgr.v1.VarR\x04vars\x12,\n" +
+	"\x04data\x18\x06 \x01(\v2\x10.passmgr.v1.DataR\x04data\x12$\n" +
+	"\x04vars\x18\a \x01(\v2\x10.passmgr.v1.VarsR\x04vars\x12,\n" +
 	"\astreams\x18\b \x03(\v2\x12.passmgr.v1.StreamR\astreams\x12&\n" +
 	"\x05funcs\x18\t \x03(\v2\x10.passmgr.v1.FuncR\x05funcs\x12+\n" +
 	"\aentries\x18\n" +
@@ -2880,23 +2881,22 @@ const file_plugin_proto_rawDesc = "" +
 	"\x05Nodes\x12\x14\n" +
 	"\x05names\x18\x01 \x03(\rR\x05names\x12\x1c\n" +
 	"\toperators\x18\x02 \x03(\rR\toperators\x12\x16\n" +
-	"\x06layers\x18\x03 \x03(\rR\x06layers\"z\n" +
-	"\x04Data\x12\x12\n" +
-	"\x04type\x18\x01 \x01(\rR\x04type\x12\x16\n" +
-	"\x06values\x18\x02 \x01(\fR\x06values\x12\x12\n" +
-	"\x04file\x18\x03 \x01(\rR\x04file\x12\x16\n" +
-	"\x06offset\x18\x04 \x01(\x03R\x06offset\x12\x1a\n" +
-	"\bborrowed\x18\x05 \x01(\bR\bborrowed\"\xba\x01\n" +
-	"\x03Var\x12\x12\n" +
-	"\x04name\x18\x01 \x01(\rR\x04name\x12\x12\n" +
-	"\x04type\x18\x02 \x01(\rR\x04type\x12\x1d\n" +
-	"\n" +
-	"class_name\x18\x03 \x01(\rR\tclassName\x12\x14\n" +
-	"\x05place\x18\x04 \x01(\rR\x05place\x12\x16\n" +
-	"\x06remote\x18\x05 \x01(\bR\x06remote\x12\x14\n" +
-	"\x05whole\x18\x06 \x01(\rR\x05whole\x12\x12\n" +
-	"\x04init\x18\a \x01(\rR\x04init\x12\x14\n" +
-	"\x05notes\x18\b \x01(\rR\x05notes\"\xc6\x01\n" +
+	"\x06layers\x18\x03 \x03(\rR\x06layers\"\x80\x01\n" +
+	"\x04Data\x12\x14\n" +
+	"\x05types\x18\x01 \x03(\rR\x05types\x12\x16\n" +
+	"\x06values\x18\x02 \x03(\fR\x06values\x12\x14\n" +
+	"\x05files\x18\x03 \x03(\rR\x05files\x12\x18\n" +
+	"\aoffsets\x18\x04 \x03(\x03R\aoffsets\x12\x1a\n" +
+	"\bborrowed\x18\x05 \x03(\bR\bborrowed\"\xc0\x01\n" +
+	"\x04Vars\x12\x14\n" +
+	"\x05names\x18\x01 \x03(\rR\x05names\x12\x14\n" +
+	"\x05types\x18\x02 \x03(\rR\x05types\x12\x18\n" +
+	"\aclasses\x18\x03 \x03(\rR\aclasses\x12\x16\n" +
+	"\x06places\x18\x04 \x03(\rR\x06places\x12\x16\n" +
+	"\x06remote\x18\x05 \x03(\bR\x06remote\x12\x16\n" +
+	"\x06wholes\x18\x06 \x03(\rR\x06wholes\x12\x14\n" +
+	"\x05inits\x18\a \x03(\rR\x05inits\x12\x14\n" +
+	"\x05notes\x18\b \x03(\rR\x05notes\"\xc6\x01\n" +
 	"\x06Stream\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\rR\x04name\x12\x16\n" +
 	"\x06output\x18\x02 \x01(\bR\x06output\x12\x18\n" +
@@ -3004,7 +3004,7 @@ var file_plugin_proto_goTypes = []any{
 	(*Tensor)(nil),          // 26: passmgr.v1.Tensor
 	(*Nodes)(nil),           // 27: passmgr.v1.Nodes
 	(*Data)(nil),            // 28: passmgr.v1.Data
-	(*Var)(nil),             // 29: passmgr.v1.Var
+	(*Vars)(nil),            // 29: passmgr.v1.Vars
 	(*Stream)(nil),          // 30: passmgr.v1.Stream
 	(*Func)(nil),            // 31: passmgr.v1.Func
 	(*Edges)(nil),           // 32: passmgr.v1.Edges
@@ -3042,7 +3042,7 @@ var file_plugin_proto_depIdxs = []int32{
 	23, // 25: passmgr.v1.Module.attrs:type_name -> passmgr.v1.Attrs
 	27, // 26: passmgr.v1.Module.nodes:type_name -> passmgr.v1.Nodes
 	28, // 27: passmgr.v1.Module.data:type_name -> passmgr.v1.Data
-	29, // 28: passmgr.v1.Module.vars:type_name -> passmgr.v1.Var
+	29, // 28: passmgr.v1.Module.vars:type_name -> passmgr.v1.Vars
 	30, // 29: passmgr.v1.Module.streams:type_name -> passmgr.v1.Stream
 	31, // 30: passmgr.v1.Module.funcs:type_name -> passmgr.v1.Func
 	34, // 31: passmgr.v1.Module.entries:type_name -> passmgr.v1.Entry

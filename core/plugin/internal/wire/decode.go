@@ -62,7 +62,7 @@ func take[T any](what string, from *[]T, n uint32) (items []T) {
 	return items
 }
 
-func sameLength(what string, n int, columns ...[]uint32) {
+func sameLength[T any](what string, n int, columns ...[]T) {
 	for _, column := range columns {
 		if len(column) != n {
 			fail("the columns of %s differ in length: %d and %d", what, n, len(column))
@@ -81,7 +81,7 @@ func (d *decoder) tables(in *pb.Module) {
 	})}
 	d.types = list[*ir.Type]{"type", each(in.GetTypes(), decodeType)}
 	d.attrs = list[ir.Attrs]{"set of attributes", each(in.GetAttrs(), d.attrSet)}
-	d.data = list[*tensor.Data]{"tensor", each(in.GetData(), d.tensorData)}
+	d.data = list[*tensor.Data]{"tensor", d.tensors(in.GetData())}
 
 	from := in.GetNodes()
 	nodes := make([]ir.Node, len(from.GetNames()))
@@ -126,20 +126,46 @@ func (d *decoder) attrSet(in *pb.Attrs) (attrs ir.Attrs) {
 	return attrs
 }
 
-func (d *decoder) tensorData(in *pb.Data) *tensor.Data {
-	t := d.someType(in.Type)
-	data := &tensor.Data{DType: t.DType, Shape: t.Shape, File: d.strings.at(in.File), Offset: in.Offset, Bytes: slices.Clone(in.Values)}
-	if !in.Borrowed {
-		return data
+func (d *decoder) tensors(in *pb.Data) []*tensor.Data {
+	n := len(in.GetTypes())
+	sameLength("data", n, in.GetValues())
+	sameLength("data", n, in.GetFiles())
+	sameLength("data", n, in.GetOffsets())
+	sameLength("data", n, in.GetBorrowed())
+	tensors := make([]*tensor.Data, n)
+	for i := range tensors {
+		t := d.someType(in.Types[i])
+		at := Loan{d.strings.at(in.Files[i]), in.Offsets[i], t.Size()}
+		data := &tensor.Data{DType: t.DType, Shape: t.Shape}
+		if tensors[i] = data; in.Borrowed[i] {
+			data.Bytes = d.borrow(at)
+		} else if data.File, data.Offset = at.File, at.Offset; len(in.Values[i]) > 0 {
+			data.Bytes = slices.Clone(in.Values[i])
+		}
 	}
+	return tensors
+}
+
+func (d *decoder) borrow(loan Loan) []byte {
 	if d.loans == nil {
 		fail("a tensor is borrowed, but none was lent")
 	}
-	values, err := d.loans.Values(Loan{data.File, data.Offset, t.Size()})
+	values, err := d.loans.Values(loan)
 	if err != nil {
 		fail("%w", err)
 	}
-	return &tensor.Data{DType: t.DType, Shape: t.Shape, Bytes: values}
+	return values
+}
+
+func (d *decoder) variables(in *pb.Vars) (vars []*ir.Var) {
+	sameLength("variables", len(in.GetRemote()), in.GetNames(), in.GetTypes(), in.GetClasses(), in.GetPlaces(), in.GetWholes(), in.GetInits(), in.GetNotes())
+	for i, remote := range in.GetRemote() {
+		vars = append(vars, &ir.Var{
+			Name: d.strings.at(in.Names[i]), Type: d.someType(in.Types[i]), Class: ir.Class(d.strings.at(in.Classes[i])),
+			Place: decodePlace(in.Places[i]), Remote: remote, Whole: d.types.at(in.Wholes[i]), Init: d.data.at(in.Inits[i]), Notes: d.attrs.at(in.Notes[i]),
+		})
+	}
+	return vars
 }
 
 func decodePlace(place uint32) ir.Place { return ir.Place{IPU: int(place / 2), IO: place%2 == 1} }
@@ -166,12 +192,7 @@ func (d *decoder) module(in *pb.Module) {
 		Replicas: int(b.GetReplicas()), PerCall: int(b.GetPerCall()),
 	}
 	m.Notes = d.attrs.at(in.GetNotes())
-	m.Vars = each(in.GetVars(), func(v *pb.Var) *ir.Var {
-		return &ir.Var{
-			Name: d.strings.at(v.Name), Type: d.someType(v.Type), Class: ir.Class(d.strings.at(v.ClassName)),
-			Place: decodePlace(v.Place), Remote: v.Remote, Whole: d.types.at(v.Whole), Init: d.data.at(v.Init), Notes: d.attrs.at(v.Notes),
-		}
-	})
+	m.Vars = d.variables(in.GetVars())
 	m.Streams = each(in.GetStreams(), func(s *pb.Stream) *ir.Stream {
 		variable, _ := d.symbol(s.Var).(*ir.Var)
 		return &ir.Stream{

@@ -11,13 +11,13 @@ import (
 
 // EncodeModule returns m as a message. loans may be nil, and then tensors in memory go as values.
 func EncodeModule(m *ir.Module, loans Loans) (*pb.Module, error) {
-	symbols := len(m.Vars) + len(m.Streams) + len(m.Funcs)
-	e := &encoder{out: &pb.Module{Nodes: &pb.Nodes{}}, loans: loans, symbols: make(map[ir.Symbol]uint32, symbols)}
+	e := &encoder{out: &pb.Module{Nodes: &pb.Nodes{}, Data: &pb.Data{}}, loans: loans}
+	e.vars, e.symbols = make(map[*ir.Var]uint32, len(m.Vars)), map[ir.Symbol]uint32{}
 	e.strings = newTable(e.text, 0)
 	e.types = newTable(e.addType, 0)
 	e.attrs = newTable(e.addAttrs, 0)
 	e.nodes = newTable(e.addNode, len(m.Vars)) // a guess, which is rarely too high
-	e.data = newTable(e.addData, len(m.Vars))
+	e.data = newTable(e.addData, 0)
 	if err := guard.Call(func() error { return try(func() { e.module(m) }) }); err != nil {
 		return nil, cmp.Or(m.Verify(), err) // which says it in the user's names
 	}
@@ -33,6 +33,7 @@ type encoder struct {
 	attrs   table[ir.Attrs]
 	nodes   table[*ir.Node]
 	data    table[*tensor.Data]
+	vars    map[*ir.Var]uint32 // apart from the other symbols, since a pointer is quicker to hash
 	symbols map[ir.Symbol]uint32
 	kinds   [256]uint32
 
@@ -126,24 +127,33 @@ func (e *encoder) addAttrs(attrs ir.Attrs) uint32 {
 }
 
 func (e *encoder) addData(d *tensor.Data) uint32 {
-	out := &pb.Data{Type: e.types.index(ir.TypeOf(d.DType, d.Shape...)), File: e.strings.index(d.File), Offset: d.Offset}
+	at, values, borrowed := Loan{File: d.File, Offset: d.Offset}, []byte(nil), false
 	if d.File == "" {
-		out.Values = d.Bytes
+		values = d.Bytes
 	}
-	if e.loans != nil && len(out.Values) > MaxInline {
-		loan, ok, err := e.loans.Find(d.Bytes)
+	if e.loans != nil && len(values) > MaxInline {
+		loan, ok, err := e.loans.Find(values)
 		if err != nil {
 			fail("%w", err)
 		} else if ok {
-			out.Values, out.File, out.Offset, out.Borrowed = nil, e.strings.index(loan.File), loan.Offset, true
+			at, values, borrowed = loan, nil, true
 		}
 	}
-	return push(&e.out.Data, out)
+	out := e.out.Data
+	push(&out.Values, values)
+	push(&out.Files, e.strings.index(at.File))
+	push(&out.Offsets, at.Offset)
+	push(&out.Borrowed, borrowed)
+	return push(&out.Types, e.types.index(ir.TypeOf(d.DType, d.Shape...)))
 }
 
-func (e *encoder) symbol(s ir.Symbol) uint32 {
-	n, ok := e.symbols[s]
-	if !ok {
+func (e *encoder) symbol(s ir.Symbol) (n uint32) {
+	if v, ok := s.(*ir.Var); ok {
+		n = e.vars[v]
+	} else {
+		n = e.symbols[s]
+	}
+	if n == 0 {
 		fail("%v is not in the module", s)
 	}
 	return n
@@ -166,14 +176,7 @@ func (e *encoder) module(m *ir.Module) {
 		Replicas: int64(b.Replicas), PerCall: int64(b.PerCall),
 	}
 	out.Notes = e.attrs.index(m.Notes)
-	for i, v := range m.Vars {
-		e.symbols[v] = uint32(4*i + symbolVar)
-		push(&out.Vars, &pb.Var{
-			Name: e.text(v.Name), Type: e.types.index(v.Type), ClassName: e.strings.index(string(v.Class)),
-			Place: encodePlace(v.Place), Remote: v.Remote, Whole: e.types.index(v.Whole),
-			Init: e.data.index(v.Init), Notes: e.attrs.index(v.Notes),
-		})
-	}
+	out.Vars = e.variables(m.Vars)
 	for i, s := range m.Streams {
 		e.symbols[s] = uint32(4*i + symbolStream)
 		stream := &pb.Stream{
@@ -192,6 +195,25 @@ func (e *encoder) module(m *ir.Module) {
 	for _, entry := range m.Entries {
 		push(&out.Entries, &pb.Entry{Name: e.text(entry.Name), Func: e.symbol(entry.Func)})
 	}
+}
+
+func (e *encoder) variables(vars []*ir.Var) *pb.Vars {
+	perVar := func() []uint32 { return make([]uint32, len(vars)) }
+	out := &pb.Vars{
+		Names: perVar(), Types: perVar(), Classes: perVar(), Places: perVar(),
+		Remote: make([]bool, len(vars)), Wholes: perVar(), Inits: perVar(), Notes: perVar(),
+	}
+	for i, v := range vars {
+		e.vars[v] = uint32(4*i + symbolVar)
+		out.Names[i], out.Classes[i], out.Notes[i] = e.text(v.Name), e.strings.index(string(v.Class)), e.attrs.index(v.Notes)
+		out.Types[i], out.Wholes[i], out.Places[i], out.Remote[i] = e.types.index(v.Type), e.types.index(v.Whole), encodePlace(v.Place), v.Remote
+		if v.Init != nil && v.Init.File != "" { // repeating it costs less than looking for it
+			out.Inits[i] = e.addData(v.Init)
+		} else {
+			out.Inits[i] = e.data.index(v.Init)
+		}
+	}
+	return out
 }
 
 func (e *encoder) function(f *ir.Func) *pb.Func {

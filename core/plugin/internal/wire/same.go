@@ -39,6 +39,10 @@ func sameItems(a, b reflect.Value) bool {
 	switch column := a.Interface().(type) {
 	case []byte:
 		return bytes.Equal(column, b.Bytes())
+	case [][]byte:
+		return slices.EqualFunc(column, b.Interface().([][]byte), bytes.Equal)
+	case []bool:
+		return slices.Equal(column, b.Interface().([]bool))
 	case []uint32:
 		return slices.Equal(column, b.Interface().([]uint32))
 	case []int64:

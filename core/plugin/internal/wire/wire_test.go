@@ -201,8 +201,8 @@ func TestOnlyWhatWasLentCanBeReturned(t *testing.T) {
 	lender := &Lender{File: t.TempDir() + "/tensors"}
 	message, err := EncodeModule(m, lender)
 	require.NoError(t, err)
-	require.Empty(t, message.Data[0].Values)
-	message.Data[0].Offset++
+	require.Empty(t, message.Data.Values[0])
+	message.Data.Offsets[0]++
 	_, err = DecodeModule(message, lender)
 	assert.ErrorContains(t, err, "was lent")
 }
