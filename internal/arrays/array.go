@@ -63,6 +63,11 @@ func (a *Array) Load() (*tensor.Tensor, error) {
 // Data returns a reference to the values, which stay in their file if it holds them as they are.
 func (a *Array) Data() (*tensor.Data, error) {
 	if a.fileOffset > 0 && !a.bigEndian && !a.fortran && a.DType != tensor.Bool {
+		if m, ok := a.source.(*member); ok { // whoever maps the file sees no checksum
+			if err := m.check(); err != nil {
+				return nil, blame(a.File, err).About(a)
+			}
+		}
 		return &tensor.Data{DType: a.DType, Shape: a.Shape, File: a.File, Offset: a.fileOffset}, nil
 	}
 	t, err := a.Load()

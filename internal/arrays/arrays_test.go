@@ -138,6 +138,14 @@ func TestBrokenFilesAreNamedAndCostNoMemory(t *testing.T) {
 	assert.Less(t, after.TotalAlloc-before.TotalAlloc, uint64(16<<20))
 }
 
+func TestValuesLeftInAnArchiveAreChecked(t *testing.T) {
+	s, err := Open(save(t, "weights.npz", broken()["checksum"]))
+	require.NoError(t, err)
+	defer s.Close()
+	_, err = s.Lookup("x").Data()
+	assert.ErrorContains(t, err, "weights.npz: the file is damaged")
+}
+
 func TestConvertLosesNothingSilently(t *testing.T) {
 	for _, c := range []struct {
 		from *tensor.Tensor

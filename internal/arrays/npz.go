@@ -103,6 +103,17 @@ func (m *member) ReadAt(p []byte, offset int64) (int, error) {
 	return n, err
 }
 
+// check reads the whole member, for its CRC.
+func (m *member) check() error {
+	stream, err := m.file.Open()
+	if err != nil {
+		return err
+	}
+	defer stream.Close()
+	_, err = io.Copy(io.Discard, stream)
+	return err
+}
+
 func (m *member) rewind() {
 	if m.stream != nil {
 		m.stream.Close() // only read from
