@@ -190,21 +190,6 @@ func (m *Manager) shouldRead(path string) bool {
 	return path != "" && !(m.ShapesOnly && errors.Is(err, fs.ErrNotExist))
 }
 
-func readWeights(path string) (map[string]*tensor.Data, error) {
-	set, err := arrays.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer set.Close()
-	weights := map[string]*tensor.Data{}
-	for _, a := range set.Arrays {
-		if weights[a.Name], err = a.Data(); err != nil {
-			return nil, err
-		}
-	}
-	return weights, nil
-}
-
 // useData lets the importer see the data's shapes, and the values of inputs that decide a shape.
 func useData(o *onnx.Options, data *arrays.Set, model *Model) {
 	found, _ := data.Match(model.Inputs())
