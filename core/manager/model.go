@@ -181,7 +181,11 @@ func (m *Manager) importONNX(ctx context.Context, c *config.Config, model *Model
 		defer data.Close()
 		useData(&o, data, model)
 	}
-	return model.ONNX.Import(ctx, o)
+	module, err := model.ONNX.Import(ctx, o)
+	if err != nil || m.ShapesOnly {
+		return module, err
+	}
+	return module, m.checkNarrowed(module, o.Weights, c.Model.Weights)
 }
 
 // shouldRead reports whether a config names a file that is there, or has to be.

@@ -2,6 +2,7 @@ package manager
 
 import (
 	"github.com/passmgr/passmgr/core/diag"
+	"github.com/passmgr/passmgr/core/ir"
 	"github.com/passmgr/passmgr/core/tensor"
 	"github.com/passmgr/passmgr/internal/arrays"
 )
@@ -24,4 +25,29 @@ func readWeights(path string) (map[string]*tensor.Data, error) {
 		}
 	}
 	return weights, nil
+}
+
+// checkNarrowed holds replacement weights to the rule for data: a float may be
+// rounded to its variable's type, with a warning if that has 16 bits, but not to infinity.
+func (m *Manager) checkNarrowed(module *ir.Module, weights map[string]*tensor.Data, path string) error {
+	warned := false
+	for _, v := range module.Vars {
+		data, dtype := weights[v.Name], v.Type.DType
+		if data == nil || data.DType == dtype || data.DType.Size() < dtype.Size() {
+			continue
+		}
+		stored, err := data.Load()
+		if err != nil {
+			return err
+		}
+		if _, lost := arrays.Convert(stored, dtype); lost >= 0 {
+			return diag.Input("array %q holds %s, which %v cannot", v.Name, arrays.FormatElement(stored, lost), v).In(path).
+				Hint("clip it before saving, or export the model in %v", data.DType)
+		}
+		if dtype.Size() < 4 && !warned {
+			m.warn("the %v weights in %s are rounded to the model's %v", data.DType, path, dtype)
+			warned = true
+		}
+	}
+	return nil
 }

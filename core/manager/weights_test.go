@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"testing"
 
+	"github.com/hashicorp/go-hclog"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -29,4 +30,24 @@ func TestWeightsThatReplaceNothingAreRefused(t *testing.T) {
 		_, err := newManager().Import(t.Context(), c)
 		assert.ErrorContains(t, err, path+": there are no arrays here")
 	}
+}
+
+func TestReplacementWeightsAreRoundedButNotToInfinity(t *testing.T) {
+	var log bytes.Buffer
+	m, c := newManager(), configOf(t, "encoder_fp16")
+	m.Log, c.Data.Path = hclog.New(&hclog.LoggerOptions{Output: &log}), models+"encoder_fp16/data.npz"
+	imported, err := m.Import(t.Context(), c)
+	require.NoError(t, err)
+	v := imported.Module.Vars[0]
+	require.Equal(t, tensor.F16, v.Type.DType)
+	replace := func(first float64) error {
+		wide := tensor.New(tensor.F32, v.Type.Shape...)
+		wide.SetFloat(0, first)
+		c.Model.Weights = saveWeights(t, map[string]*tensor.Tensor{v.Name: wide})
+		_, err := m.Import(t.Context(), c)
+		return err
+	}
+	assert.ErrorContains(t, replace(70000), "holds 70000, which weight")
+	assert.NoError(t, replace(0.1))
+	assert.Contains(t, log.String(), "are rounded to the model's f16")
 }
