@@ -179,7 +179,9 @@ func (m *Manager) importONNX(ctx context.Context, c *config.Config, model *Model
 			return nil, err
 		}
 		defer data.Close()
-		useData(&o, data, model)
+		if err := useData(&o, data, model); err != nil {
+			return nil, err
+		}
 	}
 	module, err := model.ONNX.Import(ctx, o)
 	if err != nil || m.ShapesOnly {
@@ -195,8 +197,11 @@ func (m *Manager) shouldRead(path string) bool {
 }
 
 // useData lets the importer see the data's shapes, and the values of inputs that decide a shape.
-func useData(o *onnx.Options, data *arrays.Set, model *Model) {
-	found, _ := data.Match(model.Inputs())
+func useData(o *onnx.Options, data *arrays.Set, model *Model) error {
+	found, _, err := data.Match(model.Inputs())
+	if err != nil {
+		return err
+	}
 	o.Shapes = map[string][]int{}
 	for name, a := range found {
 		o.Shapes[name] = a.Shape
@@ -217,6 +222,7 @@ func useData(o *onnx.Options, data *arrays.Set, model *Model) {
 		}
 		return value, nil
 	}
+	return nil
 }
 
 // fixedValue returns the one value that an array has in every micro-batch.

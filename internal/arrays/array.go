@@ -28,6 +28,9 @@ type Array struct {
 	fileOffset int64 // of the values in File; 0 if they are compressed
 	bigEndian  bool
 	fortran    bool
+	// unusable says why the values are not numbers. Files often have class names
+	// or the like beside the data, so that is an error only once the array is wanted.
+	unusable *diag.Error
 
 	block   *tensor.Tensor // the rows of a Fortran-order array that were read last
 	blockLo int
@@ -51,6 +54,15 @@ func (a *Array) Len() int {
 	return a.Shape[0]
 }
 
+// usable returns an error unless the array holds plain numbers.
+func (a *Array) usable() error {
+	if a.unusable == nil {
+		return nil
+	}
+	err := *a.unusable
+	return err.In(a.File).About(fmt.Sprintf("array %q", a.Name))
+}
+
 // Load reads the whole array.
 func (a *Array) Load() (*tensor.Tensor, error) {
 	t, err := a.Rows(0, a.Len())
@@ -62,7 +74,7 @@ func (a *Array) Load() (*tensor.Tensor, error) {
 
 // Data returns a reference to the values, which stay in their file if it holds them as they are.
 func (a *Array) Data() (*tensor.Data, error) {
-	if a.fileOffset > 0 && !a.bigEndian && !a.fortran && a.DType != tensor.Bool {
+	if a.unusable == nil && a.fileOffset > 0 && !a.bigEndian && !a.fortran && a.DType != tensor.Bool {
 		if m, ok := a.source.(*member); ok { // whoever maps the file sees no checksum
 			if err := m.check(); err != nil {
 				return nil, blame(a.File, err).About(a)
@@ -79,6 +91,9 @@ func (a *Array) Data() (*tensor.Data, error) {
 
 // Rows reads entries lo to hi-1 of axis 0. Reading in order is fastest.
 func (a *Array) Rows(lo, hi int) (*tensor.Tensor, error) {
+	if err := a.usable(); err != nil {
+		return nil, err
+	}
 	shape := append([]int{hi - lo}, a.Shape[min(1, len(a.Shape)):]...)
 	rowBytes := tensor.Count(shape[1:]) * a.DType.Size()
 	if size := (hi - lo) * rowBytes; size > maxLoadedBytes {

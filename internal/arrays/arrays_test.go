@@ -203,12 +203,30 @@ func TestMatch(t *testing.T) {
 			set.Arrays = append(set.Arrays, InMemory(name, tensor.New(tensor.F32)))
 		}
 		got := strings.Fields(c.inputs)
-		found, _ := set.Match(got)
+		found, _, err := set.Match(got)
+		require.NoError(t, err)
 		for i, input := range got {
 			if got[i] = "-"; found[input] != nil {
 				got[i] = found[input].Name
 			}
 		}
 		assert.Equal(t, c.want, strings.Join(got, " "), c)
+	}
+}
+
+func TestArraysOfOtherThingsMatterOnlyIfWanted(t *testing.T) {
+	x := save(t, "x.npy", npy("'|u1'", "False", "(1,)", []byte{7}))
+	for descr, want := range map[string]string{"'<U3'": `type "<U3"`, "'|O'": "pickled", "[('a', '<f4')]": "records"} {
+		require.NoError(t, os.WriteFile(filepath.Join(filepath.Dir(x), "names.npy"), npy(descr, "False", "(2,)", []byte("...")), 0o666))
+		s, err := Open(filepath.Dir(x))
+		require.NoError(t, err)
+		found, _, err := s.Match([]string{"x"})
+		require.NoError(t, err)
+		assert.Equal(t, x, found["x"].File)
+		_, _, err = s.Match([]string{"names"})
+		assert.ErrorContains(t, err, want)
+		_, err = s.Lookup("names").Data()
+		assert.ErrorContains(t, err, want)
+		s.Close()
 	}
 }

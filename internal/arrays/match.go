@@ -15,8 +15,9 @@ import (
 // by name, in any letter case, as a file would have to spell it, or in a folder
 // that was zipped; or else by position: ONNX's input_N.pb, NumPy's
 // arr_N, or the only array for the only input. guessed reports that the order
-// of several unnamed NumPy arrays was relied on.
-func (s *Set) Match(inputs []string) (found map[string]*Array, guessed bool) {
+// of several unnamed NumPy arrays was relied on. It is an error to find an
+// array that does not hold numbers.
+func (s *Set) Match(inputs []string) (found map[string]*Array, guessed bool, err error) {
 	found, used := map[string]*Array{}, map[*Array]bool{}
 	for _, matches := range []func(a *Array, i int) bool{
 		func(a *Array, i int) bool { return a.Name == inputs[i] },
@@ -34,12 +35,15 @@ func (s *Set) Match(inputs []string) (found map[string]*Array, guessed bool) {
 			fits := func(a *Array) bool { return !used[a] && matches(a, i) }
 			if at := slices.IndexFunc(s.Arrays, fits); at >= 0 && !slices.ContainsFunc(s.Arrays[at+1:], fits) {
 				a := s.Arrays[at]
+				if err := a.usable(); err != nil {
+					return nil, false, err
+				}
 				found[name], used[a] = a, true
 				guessed = guessed || len(inputs) > 1 && a.Name != name && strings.HasPrefix(a.Name, "arr_")
 			}
 		}
 	}
-	return found, guessed
+	return found, guessed, nil
 }
 
 var notInFileNames = strings.NewReplacer("/", "_", `\`, "_", ":", "_")

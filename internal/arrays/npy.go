@@ -55,8 +55,8 @@ func parseNPY(r io.ReaderAt, size int64) (*Array, error) {
 		return nil, err
 	}
 	a, err := parseNPYHeader(string(header))
-	if err != nil {
-		return nil, err
+	if err != nil || a.unusable != nil {
+		return a, err
 	}
 	a.source, a.offset = r, start+length
 	need, err := sizeOf(a.DType, a.Shape)
@@ -86,13 +86,16 @@ func parseNPYHeader(header string) (*Array, error) {
 	}
 	switch {
 	case strings.HasPrefix(descr[2], "O"):
-		return nil, diag.Input("it holds pickled Python objects, which are never loaded because they can run code").
+		a.unusable = diag.Input("it holds pickled Python objects, which are never loaded because they can run code").
 			Hint("pad rows of unequal length, and save plain numbers with allow_pickle=False")
 	case descr[2] == "":
-		return nil, diag.Input("it holds records, not plain numbers").Hint("save each field as an array of its own")
+		a.unusable = diag.Input("it holds records, not plain numbers").Hint("save each field as an array of its own")
 	case a.DType == 0:
-		return nil, diag.Input("its NumPy type %q is not a bool, integer or float of up to 64 bits", descr[1]+descr[2]).
+		a.unusable = diag.Input("its NumPy type %q is not a bool, integer or float of up to 64 bits", descr[1]+descr[2]).
 			Hint("convert it with .astype before saving")
+	}
+	if a.unusable != nil {
+		return a, nil
 	}
 	for _, field := range strings.FieldsFunc(shape[1], func(r rune) bool { return r == ',' || r == ' ' }) {
 		d, err := strconv.Atoi(strings.TrimSuffix(field, "L")) // Python 2 wrote 3L

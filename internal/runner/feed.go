@@ -53,7 +53,10 @@ func newFeed(c *config.Config, m *ir.Module, set *arrays.Set, modelInputs []stri
 			Hint(`add: data { path = "data.npz" }, or, to try the model without any: data { synthetic = "normal" }`))
 	}
 	f.path = set.Path
-	found, guessed := set.Match(names)
+	found, guessed, err := set.Match(names)
+	if err != nil {
+		return nil, err
+	}
 	if guessed {
 		warn("the arrays in %s have no names, so they are taken as %s, in that order", set.Path, strings.Join(names, ", "))
 	}
