@@ -230,3 +230,9 @@ func TestArraysOfOtherThingsMatterOnlyIfWanted(t *testing.T) {
 		s.Close()
 	}
 }
+
+func TestAFolderAroundTheDataIsExplained(t *testing.T) {
+	s, err := Open(filepath.Dir(save(t, "data.npz", npz(zip.Store, "x.npy", npy("'|u1'", "False", "(1,)", []byte{7})))))
+	require.NoError(t, err)
+	assert.ErrorContains(t, s.Missing([]string{"x"}, nil), "name that file itself")
+}

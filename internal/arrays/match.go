@@ -65,7 +65,9 @@ func (s *Set) Missing(inputs []string, found map[string]*Array) error {
 		missing[i] = strconv.Quote(name)
 	}
 	err := diag.Input("there is no array for input %s", strings.Join(missing, ", ")).In(s.Path)
-	if len(spare) > 0 {
+	if len(s.Arrays) == 0 {
+		return err.Hint("it holds no .npy arrays; if the data is a .npz or .safetensors file inside it, name that file itself")
+	} else if len(spare) > 0 {
 		err.About(fmt.Sprintf("unused arrays %q", spare[:min(len(spare), 10)]))
 	}
 	return err.Hint("name each array after its input, as in numpy.savez(file, NAME=array), or NAME.npy in a folder")
