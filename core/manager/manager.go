@@ -81,6 +81,9 @@ func (m *Manager) Compile(ctx context.Context, c *config.Config, model *Model) (
 			return nil, err
 		}
 	}
+	if err := checkModelSuitsTarget(model.Module, c.Target, c.Model.Path); err != nil {
+		return nil, err
+	}
 	p := m.start(c, model, steps)
 	p.warnIfPlacementIsIgnored()
 	last := len(steps) - 1

@@ -156,6 +156,10 @@ func TestTheFaultyPassIsNamedAndLeavesAReproducer(t *testing.T) {
 		"manager_test.go":   func(u *pass.Unit) error { u.Module.Func("absent").Ops = nil; return nil },
 		"it left no module": func(u *pass.Unit) error { u.Module = nil; return nil },
 		"invalid IR":        func(u *pass.Unit) error { slices.Reverse(u.Module.Funcs[0].Ops); return nil },
+		"it uses IPU 5": func(u *pass.Unit) error {
+			u.Module.AddVar("far", ir.Scratch, ir.TypeOf(tensor.F32)).Place.IPU = 5
+			return nil
+		},
 	} {
 		m := newManager(spec{Name: "first", Run: replacing(ir.Tanh, ir.Erf)}, spec{Name: "faulty", Run: func(ctx context.Context, u *pass.Unit, o options) error {
 			if err := replacing(ir.Relu, ir.Abs)(ctx, u, o); err != nil || o.Size != 3 {
@@ -330,4 +334,14 @@ func TestTextIRAsAShellSavesIt(t *testing.T) {
 	require.NoError(t, os.WriteFile(c.Model.Path, nil, 0o666))
 	_, err = m.Import(t.Context(), c)
 	assert.ErrorContains(t, err, "empty.ir: the text IR is empty")
+}
+
+func TestTextIRForALargerTargetIsRefused(t *testing.T) {
+	m, c := newManager(spec{Name: "idle"}), configOf(t, "mlp", "idle")
+	imported, err := m.ImportFrom(t.Context(), c, strings.NewReader("var @far scratch f32[] on 2\nfunc step() step {\n}"))
+	require.NoError(t, err)
+	_, err = m.Transform(t.Context(), c, imported.Clone(), 0)
+	assert.NoError(t, err, "no pass is to blame")
+	_, err = m.Compile(t.Context(), c, imported)
+	assert.ErrorContains(t, err, "set ipus = 3")
 }

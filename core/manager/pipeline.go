@@ -22,6 +22,9 @@ type pipeline struct {
 	steps  []step
 	first  int // the step that the model enters at
 
+	// suited says that the model kept to the target's IPUs, which under [Manager.Transform] it need not.
+	suited bool
+
 	module   *ir.Module
 	records  []report.Pass
 	verifier verifier
@@ -29,7 +32,8 @@ type pipeline struct {
 
 func (m *Manager) start(c *config.Config, model *Model, steps []step) *pipeline {
 	configure(model.Module, c)
-	return &pipeline{Manager: m, config: c, model: model, steps: steps, module: model.Module}
+	_, beyond := beyondTarget(model.Module, c.Target)
+	return &pipeline{Manager: m, config: c, model: model, steps: steps, suited: beyond == nil, module: model.Module}
 }
 
 // configure puts into a module what the config says about running it, unless its loops are built already.
@@ -130,7 +134,10 @@ func (p *pipeline) apply(ctx context.Context, i int) (report.Pass, error) {
 		case p.Trusting:
 			return nil
 		}
-		return u.Module.Verify()
+		if err := u.Module.Verify(); err != nil || !p.suited {
+			return err
+		}
+		return checkPassKeptToTarget(u.Module, p.config.Target)
 	})
 	if err != nil {
 		return report.Pass{}, err

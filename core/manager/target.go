@@ -1,0 +1,47 @@
+package manager
+
+import (
+	"fmt"
+
+	"github.com/passmgr/passmgr/core/diag"
+	"github.com/passmgr/passmgr/core/ir"
+	"github.com/passmgr/passmgr/core/target"
+)
+
+// beyondTarget returns the module's highest IPU and something on it, if the target has no such IPU, and otherwise nil.
+func beyondTarget(m *ir.Module, t target.Target) (ipu int, what fmt.Stringer) {
+	ipu = t.IPUs - 1
+	see := func(place ir.Place, thing fmt.Stringer) {
+		if place.IPU > ipu {
+			ipu, what = place.IPU, thing
+		}
+	}
+	for _, f := range m.Funcs {
+		for _, op := range f.Ops {
+			for _, v := range op.Results {
+				see(v.Place, op)
+			}
+		}
+	}
+	for _, v := range m.Vars {
+		see(v.Place, v)
+	}
+	return ipu, what
+}
+
+// checkModelSuitsTarget refuses text IR that was partitioned for a larger target.
+func checkModelSuitsTarget(m *ir.Module, t target.Target, file string) error {
+	if ipu, what := beyondTarget(m, t); what != nil {
+		return diag.Input("the model uses %d IPUs, and the target has %d", ipu+1, t.IPUs).In(file).
+			About(what).Hint("set ipus = %d in the target block", ipu+1)
+	}
+	return nil
+}
+
+// checkPassKeptToTarget refuses what a pass has put on an IPU that is not there.
+func checkPassKeptToTarget(m *ir.Module, t target.Target) error {
+	if ipu, what := beyondTarget(m, t); what != nil {
+		return diag.New(diag.Failed, "it uses IPU %d, and the target's last is %d", ipu, t.IPUs-1).About(what)
+	}
+	return nil
+}
