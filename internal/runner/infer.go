@@ -168,7 +168,7 @@ func (j *Job) inferPart(ctx context.Context, p part) error {
 	if err != nil {
 		return err
 	}
-	defer s.Close()
+	defer j.release(s)
 	f, starts := p.feed, make([]int, s.MicroBatches())
 	for at := p.from; at == p.from || at < p.to; at += len(starts) * f.size() {
 		j.Manager.Progress("samples", at, f.samples)

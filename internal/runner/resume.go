@@ -43,7 +43,7 @@ func (t *trainer) resume(ctx context.Context, saved session.State) error {
 
 func (t *trainer) checkpoint(ctx context.Context) (*checkpoint.Checkpoint, error) {
 	state, err := t.session.State(ctx)
-	if err == nil {
+	if err = t.nameBackend(err); err == nil {
 		err = t.checkFinite(state) // or it would replace a checkpoint that can be resumed
 	}
 	return &checkpoint.Checkpoint{Updates: t.at.updates, Epoch: t.at.epoch, Sample: t.at.sample, Samples: t.feed.samples, State: state}, err

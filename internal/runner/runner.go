@@ -166,7 +166,7 @@ func (j *Job) step(ctx context.Context, s *session.Session, f *feed, starts []in
 	}
 	result, err := s.Run(ctx, batches)
 	if err != nil {
-		return nil, f.explain(err, starts)
+		return nil, j.nameBackend(f.explain(err, starts))
 	}
 	j.elapsed += result.Elapsed
 	j.sweeper.note(batches)
@@ -183,4 +183,19 @@ func (j *Job) variant(ctx context.Context, c *config.Config) (*manager.Compiled,
 		return nil, compiled.Report.Overflow()
 	}
 	return compiled, err
+}
+
+// nameBackend says which backend failed, which matters when two are compared. The user's own faults are left as they are.
+func (j *Job) nameBackend(err error) error {
+	if err == nil || diag.From(err).Kind != diag.Failed {
+		return err
+	}
+	return j.Compiled.BackendBlock.Locate(err)
+}
+
+// release closes a session. Its results are already in hand, so a failure is only a warning.
+func (j *Job) release(s *session.Session) {
+	if err := s.Close(); err != nil {
+		j.warn("backend %q did not close cleanly: %v", j.Compiled.Backend.Name, err)
+	}
 }

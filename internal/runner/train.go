@@ -59,7 +59,7 @@ func (j *Job) train(ctx context.Context, f *feed) (err error) {
 	if t.session, err = j.open(ctx, j.Compiled); err != nil {
 		return err
 	}
-	defer func() { t.session.Close() }()
+	defer func() { t.release(t.session) }()
 	t.session.Updates, t.session.TotalUpdates = t.at.updates, t.total
 	if resumed != nil {
 		if err := t.resume(ctx, resumed.State); err != nil {

@@ -68,7 +68,7 @@ func (t *trainer) validationLoss(ctx context.Context) (float64, error) {
 		}
 		result, err := t.session.RunEntry(context.WithoutCancel(ctx), ir.EntryForward, batches)
 		if err != nil {
-			return 0, f.explain(err, starts)
+			return 0, t.nameBackend(f.explain(err, starts))
 		}
 		for _, loss := range result.Losses[:len(result.Losses)*min(used-at, perRun)/perRun] {
 			sum, count = sum+loss, count+1
