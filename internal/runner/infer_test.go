@@ -121,6 +121,13 @@ func TestResultsDoNotReplaceTheData(t *testing.T) {
 	assert.Contains(t, f.load("out/outputs.npz"), "x")
 }
 
+func TestTheProgramDoesNotReplaceAModelInTextIR(t *testing.T) {
+	f := newFolder(t)
+	require.NoError(t, os.Mkdir(f.path("out"), 0o777))
+	f.write("out/program.ir", "; written by hand\nfunc step() step {\n}")
+	assert.ErrorContains(t, f.job(`model { path = "out/program.ir" }`).Compile(t.Context()), "results would replace it")
+}
+
 func TestReplacementWeights(t *testing.T) {
 	f := newFolder(t)
 	f.save("data.npz", named{"x": tensor.New(tensor.F32, 1, 20)})

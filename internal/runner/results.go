@@ -22,12 +22,17 @@ const (
 	checkpointFile = "checkpoint"
 )
 
-// protectInputs refuses a run whose results would replace the model or its data.
-func (j *Job) protectInputs() error {
-	results, c := []string{outputsFile}, j.Config
+// executedFiles returns the results that executing the program adds.
+func (j *Job) executedFiles() []string {
 	if trains(j.Compiled.Module) {
-		results = append(results, weightsFile, modelFile)
+		return []string{outputsFile, weightsFile, modelFile}
 	}
+	return []string{outputsFile}
+}
+
+// protectInputs refuses a job if one of these results would replace the model or its data.
+func (j *Job) protectInputs(results ...string) error {
+	c := j.Config
 	for _, input := range []string{c.Model.Path, c.Model.Weights, c.Data.Path, c.Data.Validation} {
 		read, _ := os.Stat(input)
 		for _, name := range results {

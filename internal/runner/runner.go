@@ -56,6 +56,9 @@ func (j *Job) Compile(ctx context.Context) error {
 	if err := j.Manager.Check(j.Config); err != nil {
 		return err
 	}
+	if err := j.protectInputs(programFile); err != nil {
+		return err
+	}
 	model, err := j.Manager.Import(ctx, j.Config)
 	if err != nil {
 		return err
@@ -72,7 +75,7 @@ func (j *Job) Compile(ctx context.Context) error {
 // Execute trains the model if the program updates weights, and otherwise runs inference.
 // If training is interrupted, it writes a checkpoint before it returns.
 func (j *Job) Execute(ctx context.Context) (err error) {
-	if err := j.protectInputs(); err != nil {
+	if err := j.protectInputs(j.executedFiles()...); err != nil {
 		return err
 	}
 	if b := j.Compiled.Module.Batch; float64(max(b.Steps, 1))*float64(b.Accumulation*b.Replicas) > maxMicroBatches {
