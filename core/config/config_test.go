@@ -105,6 +105,14 @@ func TestFilesAsUsersSaveThem(t *testing.T) {
 	}
 }
 
+func TestAccentsInAPathMayBeEncodedEitherWay(t *testing.T) {
+	dir := t.TempDir()
+	require.NoError(t, os.WriteFile(filepath.Join(dir, "mode\u0300le.onnx"), nil, 0o666))
+	c, err := config.Parse(filepath.Join(dir, "plugins.hcl"), []byte("model { path = \"mod\u00e8le.onnx\" }"), nil)
+	require.NoError(t, err)
+	assert.FileExists(t, c.Model.Path)
+}
+
 func TestRefusals(t *testing.T) {
 	const model = "\nmodel { path = \"m.onnx\" }\n"
 	for text, want := range map[string]string{

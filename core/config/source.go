@@ -7,6 +7,8 @@ import (
 	"runtime"
 	"strings"
 
+	"golang.org/x/text/unicode/norm"
+
 	"github.com/passmgr/passmgr/core/diag"
 )
 
@@ -84,7 +86,8 @@ func (s Source) join(path string) string {
 	return filepath.Join(dir, path)
 }
 
-// findAnyCase returns the one file whose path differs from path in letter case at most.
+// findAnyCase returns the one file whose path differs from path in letter case at most,
+// or in how its accents are encoded: files from macOS often have them as characters of their own.
 func findAnyCase(path string) (string, bool) {
 	if exists(path) || filepath.Dir(path) == path {
 		return path, true
@@ -99,7 +102,7 @@ func findAnyCase(path string) (string, bool) {
 	entries, _ := os.ReadDir(dir) // an unreadable folder has no match
 	var matches []string
 	for _, entry := range entries {
-		if strings.EqualFold(entry.Name(), filepath.Base(path)) {
+		if strings.EqualFold(norm.NFC.String(entry.Name()), norm.NFC.String(filepath.Base(path))) {
 			matches = append(matches, filepath.Join(dir, entry.Name()))
 		}
 	}
