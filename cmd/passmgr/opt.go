@@ -45,6 +45,7 @@ func optCommand() *cobra.Command {
 	flags.IntVar(&f.system.IPUs, "ipus", 1, "IPUs in each replica")
 	flags.IntVar(&f.system.Replicas, "replicas", 1, "copies of the program")
 	flags.IntVar(&f.system.IOTiles, "io-tiles", 0, "tiles of each IPU set aside for transfers")
+	complete(cmd, "chip", cobra.FixedCompletions(target.ChipNames(), cobra.ShellCompDirectiveNoFileComp))
 	complete(cmd, "pass", completeNames("pass"))
 	f.addPassFlags(cmd)
 	return cmd

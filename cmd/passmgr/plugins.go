@@ -124,3 +124,16 @@ func completeNames(kinds ...string) cobra.CompletionFunc {
 		return names, cobra.ShellCompDirectiveNoFileComp
 	}
 }
+
+// completeBackendPair offers a built-in backend on either side of a comma.
+func completeBackendPair(cmd *cobra.Command, args []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
+	names, directive := completeNames("backend")(cmd, args, typed)
+	first, _, ok := strings.Cut(typed, ",")
+	if !ok {
+		return names, directive | cobra.ShellCompDirectiveNoSpace
+	}
+	for i := range names {
+		names[i] = first + "," + names[i]
+	}
+	return names, directive
+}

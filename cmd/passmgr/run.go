@@ -45,6 +45,7 @@ func runCommand() *cobra.Command {
 	}
 	flags.add(cmd)
 	cmd.Flags().StringSliceVar(&flags.compare, "compare", nil, "run backends `A,B` and show the largest difference in each result")
+	complete(cmd, "compare", completeBackendPair)
 	return cmd
 }
 
