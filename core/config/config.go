@@ -30,12 +30,11 @@ const maxFileBytes = 1 << 20
 type Config struct {
 	File string
 
-	Model        Model
-	Data         Data
-	Target       target.Target
-	TargetSource Source
-	Run          Run
-	Fit          Fit
+	Model  Model
+	Data   Data
+	Target target.Target
+	Run    Run
+	Fit    Fit
 
 	Plugins  []Plugin
 	Passes   []Step

@@ -59,7 +59,7 @@ func Parse(file string, text []byte, vars map[string]string) (*Config, error) {
 		return nil, err
 	}
 	absent := func(block string) Source { return Source{Pos: diag.Pos{File: file}, scope: block} }
-	c := &Config{File: file, Target: target.Default(), TargetSource: absent("target")}
+	c := &Config{File: file, Target: target.Default()}
 	c.Data.Source, c.Run.Source, c.Fit.Source = absent("data"), absent("run"), absent("fit")
 	for _, block := range body.Blocks {
 		if block.Type == "variable" {
@@ -233,7 +233,6 @@ func (s Step) writesZero(f option.Field) bool {
 }
 
 func (c *Config) setTarget(step Step) error {
-	c.TargetSource = step.Source
 	step, err := step.Bind(Schema("target"))
 	if err != nil {
 		return err

@@ -73,8 +73,8 @@ func (p *parser) module() {
 		switch {
 		case p.accept("passmgr"):
 			p.expect("ir")
-			if pos, version := p.pos, p.integer(); version < 1 || version > Version {
-				panic(diag.Input("this is version %d of the text IR, and the newest known is %d", version, Version).At(pos).Hint("use a newer passmgr"))
+			if pos, version := p.pos, p.integer(); version < 1 || version > format {
+				panic(diag.Input("this is version %d of the text IR, and the newest known is %d", version, format).At(pos).Hint("use a newer passmgr"))
 			}
 		case p.accept("batch"):
 			p.batch()

@@ -15,8 +15,8 @@ import (
 	"github.com/passmgr/passmgr/core/tensor"
 )
 
-// Version is the version of the text form that [Print] writes.
-const Version = 1
+// format is the version of the text form that [Print] writes.
+const format = 1
 
 // Print writes a valid module. Equal modules give the same bytes. Tensor data
 // that is in a file is written as a reference to it.
@@ -42,7 +42,7 @@ type printer struct {
 func print(w io.Writer, m *ir.Module, full bool) error {
 	p := &printer{Writer: bufio.NewWriter(w), full: full, nodes: map[ir.Node]int{}, types: map[*ir.Type]string{}}
 	if full {
-		p.line("passmgr ir %d", Version)
+		p.line("passmgr ir %d", format)
 	}
 	if b := m.Batch; b != ir.NewModule().Batch {
 		p.line("batch micro=%d accumulation=%d steps=%d replicas=%d per_call=%d", b.Micro, b.Accumulation, b.Steps, b.Replicas, b.PerCall)
