@@ -48,7 +48,8 @@ func readCase(file string, p *pass.Pass) (*golden, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &golden{file: file, archive: txtar.Parse([]byte(strings.ReplaceAll(string(text), "\r\n", "\n")))}
+	plain := strings.ReplaceAll(strings.TrimPrefix(string(text), "\ufeff"), "\r\n", "\n")
+	c := &golden{file: file, archive: txtar.Parse([]byte(plain))}
 	for i, f := range c.archive.Files {
 		if !slices.Contains(sections, f.Name) {
 			return nil, diag.Input("there is no section %q", f.Name).Suggest(f.Name, sections)

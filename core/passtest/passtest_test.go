@@ -4,6 +4,7 @@ import (
 	"context"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -86,6 +87,12 @@ func TestUpdateWritesWhatIsThenAccepted(t *testing.T) {
 	require.ErrorContains(t, check(t.Context(), double, file, false), "go test -update")
 	require.NoError(t, check(t.Context(), double, file, true))
 	require.NoError(t, check(t.Context(), double, file, false))
+}
+
+func TestACaseSavedOnWindowsIsRead(t *testing.T) {
+	file := filepath.Join(t.TempDir(), "case.txtar")
+	require.NoError(t, os.WriteFile(file, []byte("\ufeff"+strings.ReplaceAll(bare, "\n", "\r\n")), 0o666))
+	require.NoError(t, check(t.Context(), double, file, true))
 }
 
 func TestAPassMustGiveTheSameAsAPlugin(t *testing.T) {
