@@ -16,7 +16,7 @@ import (
 func longestLife(m *ir.Module, t target.Target, chosen func(*ir.Value) bool) (text string) {
 	liveness, most := memory.Analyze(m, t), -1.0
 	for _, f := range m.Funcs {
-		if slices.ContainsFunc(m.Entries, func(e ir.Entry) bool { return e.Func == f && e.Name != ir.EntryMain }) {
+		if slices.ContainsFunc(m.Entries, func(e ir.Entry) bool { return e.Func == f && e.Name != ir.EntryMain }) || slices.ContainsFunc(f.Ops, movesState) {
 			continue // it only loads or saves state
 		}
 		var elapsed []int64
@@ -39,6 +39,14 @@ func longestLife(m *ir.Module, t target.Target, chosen func(*ir.Value) bool) (te
 		}
 	}
 	return text
+}
+
+// movesState reports whether op carries a variable to or from the host.
+func movesState(op *ir.Op) bool {
+	return slices.ContainsFunc(op.Refs, func(symbol ir.Symbol) bool {
+		s, ok := symbol.(*ir.Stream)
+		return ok && s.Purpose == ir.State
+	})
 }
 
 // startTimes returns the cycles before each op of f, and before its return, were they to run one at a time.
