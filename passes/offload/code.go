@@ -27,6 +27,7 @@ func (x *offloader) moveCode(ctx context.Context) error {
 		var ties []ir.Edge
 		err := x.m.RewriteFunc(ctx, f, func(b *ir.Builder, op *ir.Op) error {
 			if callee := op.Callee(); callee != nil && slices.Contains(x.m.Funcs[first:], callee) {
+				op.Origin.Node = nil // or reports would charge the whole function to the layer of its first op
 				ties = append(ties, ir.Edge{From: b.Transfer(ir.Transfer{Symbol: callee}), To: op, Kind: ir.Tie})
 			}
 			return nil

@@ -10,6 +10,7 @@ import (
 
 	"github.com/passmgr/passmgr/core/ir"
 	"github.com/passmgr/passmgr/core/memory"
+	"github.com/passmgr/passmgr/core/report"
 	"github.com/passmgr/passmgr/core/target"
 	"github.com/passmgr/passmgr/core/tensor"
 	"github.com/passmgr/passmgr/internal/randomgraph"
@@ -106,6 +107,17 @@ func TestMemoryFalls(t *testing.T) {
 		assert.Less(t, data(usage(t, m, on, chain.Of(offload.Pass, "tensors", all, "phases", 16, "order", order))), data(resident)/6, order)
 	}
 	assert.Less(t, usage(t, m, on, chain.Of(offload.Pass, "phases", 8, "code", true)).Parts[memory.Code], resident.Parts[memory.Code]*3/4)
+}
+
+func TestRemoteCodeKeepsEachLayersTime(t *testing.T) {
+	layers := func(code bool) []report.Layer {
+		on, phased := chain.Target(1, 0), chain.Of(offload.Pass, "phases", 2, "code", code)
+		m := chain.Run(t, stack(64, even(6, 64)...), on, phased, chain.Of(programs.Pass), chain.Of(schedule.Pass)).Module
+		r, err := report.New(t.Context(), m, on, nil)
+		require.NoError(t, err)
+		return r.IPUs[0].Layers
+	}
+	assert.Equal(t, layers(false), layers(true))
 }
 
 // Three replicas leave most tensors with a padded last shard.
