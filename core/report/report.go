@@ -102,7 +102,7 @@ func (r *Report) addTime(e target.Estimate) {
 func (r *Report) findBottleneck() string {
 	if !r.Fits {
 		place, usage := r.fullestPlace()
-		return fmt.Sprintf("Memory: %s needs %s more than its %s, and most of it is %v.",
+		return fmt.Sprintf("Memory: %s needs %s more than its %s, and the largest part of what it holds is %v.",
 			placeName(place), human.Bytes(usage.Peak-usage.Capacity), human.Bytes(usage.Capacity), largestKind(usage.Parts))
 	}
 	u := slices.MinFunc(r.IPUs, func(a, b IPU) int { return cmp.Compare(a.IdleCycles, b.IdleCycles) })

@@ -79,6 +79,7 @@ func TestOverflowSaysWhereAndWhat(t *testing.T) {
 		assert.ErrorContains(t, err, want)
 	}
 	assert.NotContains(t, err.Error(), "IPU 0")
+	assert.Contains(t, r.Bottleneck, "the largest part of what it holds is weights")
 }
 
 func TestJSONReadsBack(t *testing.T) {
