@@ -40,10 +40,10 @@ func subjects(m *ir.Module) map[string]subject {
 func findExactly(name string, m *ir.Module) subject { return subjects(m)[name] }
 
 // find also takes the last parts of a name, with . or / between them.
-func find(name string, m *ir.Module) (subject, error) {
+func find(name string, m *ir.Module) (s subject, ambiguous bool, err error) {
 	all := subjects(m)
 	if s, ok := all[name]; ok {
-		return s, nil
+		return s, false, nil
 	}
 	dotted := func(name string) string { return "." + strings.Trim(strings.ReplaceAll(name, "/", "."), ".") }
 	names := slices.Sorted(maps.Keys(all))
@@ -56,9 +56,9 @@ func find(name string, m *ir.Module) (subject, error) {
 	switch len(matches) {
 	case 0:
 		const hint = "a tensor that is folded into a constant on import has no name afterwards; program.ir, from passmgr compile, shows the rest"
-		return nil, diag.Input("the model has no tensor, layer or node %q", name).Suggest(name, names).Hint(hint)
+		return nil, false, diag.Input("the model has no tensor, layer or node %q", name).Suggest(name, names).Hint(hint)
 	case 1:
-		return all[matches[0]], nil
+		return all[matches[0]], false, nil
 	}
-	return nil, diag.Input("%q is the end of %d names", name, len(matches)).Hint("give more of it, as in %q or %q", matches[0], matches[1])
+	return nil, true, diag.Input("%q is the end of %d names", name, len(matches)).Hint("give more of it, as in %q or %q", matches[0], matches[1])
 }

@@ -57,7 +57,8 @@ type Inquiry struct {
 	config *config.Config
 
 	subject   subject // nil until a module has the name
-	unknown   error   // why the imported model does not
+	unknown   error   // why there is no subject
+	ambiguous bool    // the name is the end of several
 	decisions map[*aspect]decision
 }
 
@@ -68,10 +69,13 @@ func Ask(name string, c *config.Config) *Inquiry {
 
 // Observe is for the manager's field of that name.
 func (q *Inquiry) Observe(after config.Step, m *ir.Module) {
-	if q.subject == nil && q.unknown == nil {
-		q.subject, q.unknown = find(q.name, m)
-	} else if q.subject == nil { // a pass may make it, as with an optimizer's state
+	if q.subject == nil && q.ambiguous { // a pass that removes the other matches does not settle it
 		q.subject = findExactly(q.name, m)
+	} else if q.subject == nil { // a pass may make it, as with an optimizer's state
+		var err error
+		if q.subject, q.ambiguous, err = find(q.name, m); q.unknown == nil || q.ambiguous {
+			q.unknown = err
+		}
 	}
 	if q.subject == nil {
 		return
