@@ -148,6 +148,12 @@ func TestDetachStopsTheGradient(t *testing.T) {
 	assert.InDelta(t, 2.7, result.Vars["w"].Float(0), 1e-6)
 }
 
+func TestAReplacedScalarMayNotOverflow(t *testing.T) {
+	content := model(18, input("x", tensor.F32, 2), initializer("scale", tensor.Scalar(tensor.F32, 2)), node("y = Mul x scale"), ports("-> y"))
+	_, err := tryImport(t, content, onnx.Options{Weights: map[string]*tensor.Data{"scale": tensor.Scalar(tensor.F64, 1e300).Data()}})
+	assert.ErrorContains(t, err, `the replacement for "scale" holds 1e+300, which f32 cannot`)
+}
+
 func TestReplacementWeights(t *testing.T) {
 	content := model(18, input("x", tensor.F32, 2), floats("weight", 1, 2), node("y = Mul x weight"), ports("-> y"))
 	wide := tensor.Of([]float64{5, 7}).Data()

@@ -2,6 +2,7 @@ package lower
 
 import (
 	"maps"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -65,7 +66,7 @@ func (g *graph) stored(t *format.Tensor, name string, main bool) *expr {
 	case data.Size() == 0:
 		x = g.constant(tensor.New(dtype, t.Shape...))
 	case small && replaced:
-		x = g.constant(must(data.Load()).Convert(dtype))
+		x = g.constant(narrow(name, must(data.Load()), dtype))
 	case small && !t.IsExternal():
 		x = g.constant(must(t.Load(g.source)))
 	default:
@@ -73,6 +74,17 @@ func (g *graph) stored(t *format.Tensor, name string, main bool) *expr {
 	}
 	x.name, g.tensors[t] = name, x
 	return x
+}
+
+// narrow converts a replacement that is folded, and so is no variable for the caller to check.
+func narrow(name string, given *tensor.Tensor, dtype tensor.DType) *tensor.Tensor {
+	t := given.Convert(dtype)
+	for i := range t.Len() {
+		if math.IsInf(t.Float(i), 0) && !math.IsInf(given.Float(i), 0) {
+			panic(diag.Input("the replacement for %q holds %g, which %v cannot", name, given.Float(i), dtype))
+		}
+	}
+	return t
 }
 
 // checkReplacements refuses replacement weights that do not suit the model.
