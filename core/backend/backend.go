@@ -6,6 +6,7 @@ package backend
 
 import (
 	"context"
+	"errors"
 
 	"github.com/hashicorp/go-hclog"
 
@@ -111,5 +112,9 @@ func (b *Backend) Load(ctx context.Context, u *Unit, options option.Values) (Exe
 	if u.Log == nil {
 		u.Log = hclog.NewNullLogger()
 	}
-	return b.load(ctx, u, checked)
+	exe, err := b.load(ctx, u, checked)
+	if exe == nil && err == nil {
+		err = errors.New("its Load returned neither an executable nor an error")
+	}
+	return exe, err
 }
