@@ -137,6 +137,7 @@ func TestRefusals(t *testing.T) {
 		"data { path = \"caf\xe9\" }":            "c.hcl:1:19: this character is not in UTF-8",
 		"\x08\x07\x00":                           "not a text file",
 		"format = 2\nnovelty {}":                 "c.hcl:1:10: this config has format 2",
+		"passmgr ir 1\nfunc f() {\n}":            "this is text IR, not a config",
 		"format = [1]":                           "this config has format [1]",
 		"run { seed = 1/0 % 7 }":                 "operation failed\n  hint: look for a division by zero",
 		"run { seed = floor(1e600000000) }":      "c.hcl:1:20: run: seed: this number is out of range",

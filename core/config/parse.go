@@ -1,6 +1,7 @@
 package config
 
 import (
+	"bytes"
 	"cmp"
 	"fmt"
 	"maps"
@@ -111,6 +112,9 @@ func parseBody(file string, raw []byte) (*hclsyntax.Body, error) {
 	text, err := clean(file, raw)
 	if err != nil {
 		return nil, err
+	}
+	if bytes.HasPrefix(text, []byte("passmgr ir ")) {
+		return nil, diag.Input("this is text IR, not a config").In(file).Hint("name it in one, as model { path = %q }, or give it to `passmgr opt`", file)
 	}
 	parsed, problems := hclsyntax.ParseConfig(text, file, hcl.InitialPos)
 	if problems.HasErrors() {
