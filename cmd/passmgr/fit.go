@@ -23,6 +23,7 @@ import (
 // What fit writes, besides a report.
 const (
 	fitFile    = "fit.hcl"
+	largerFile = "larger.hcl"
 	placedFile = "placed.onnx"
 )
 
@@ -60,8 +61,8 @@ func (p *project) fit(ctx context.Context, flags *projectFlags, effort float64) 
 	if err := result.Summary(p.stdout); err != nil {
 		return err
 	}
-	if err := result.Overflow(); err != nil && !flags.ignoreMemory {
-		return err
+	if overflow := result.Overflow(); overflow != nil && !flags.ignoreMemory {
+		return offerLarger(overflow, result.Larger, flags.out)
 	}
 	p.manager.ShapesOnly = !flags.verify
 	files, err := fitFiles(ctx, *p.manager, result.Best().Config(flags.out), flags.out)
@@ -82,6 +83,22 @@ func (p *project) fit(ctx context.Context, flags *projectFlags, effort float64) 
 	p.bar.Done()
 	fmt.Fprintf(p.stdout, "\nwrote %s: %s\n", flags.out, strings.Join(names, ", "))
 	return nil
+}
+
+// offerLarger saves the config that fits on more IPUs, if there is one, since a new search may not find it again.
+func offerLarger(overflow error, larger *fit.Trial, dir string) error {
+	if larger == nil {
+		return overflow
+	}
+	path := filepath.Join(dir, largerFile)
+	err := os.MkdirAll(dir, 0o777) // the config's paths lead through it
+	if err == nil {
+		err = atomicfile.Write(path, atomicfile.Bytes(larger.Config(dir)))
+	}
+	if err != nil {
+		return diag.From(overflow).Hint("that config could not be saved: %v", err)
+	}
+	return diag.From(overflow).Hint("%s has that config, and `passmgr fit %[1]s` searches on from it", path)
 }
 
 // fitFiles compiles the text of the winner with every check on, so that the

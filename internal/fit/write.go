@@ -75,7 +75,7 @@ func (r *Result) Overflow() error {
 	ipu, fullness := best.Fullest()
 	err := diag.New(diag.DoesNotFit, "no config was found to fit %s: the smallest needs %s of IPU %d's memory", best.System, human.Percent(fullness), ipu)
 	if t := r.Larger; t != nil {
-		err.Hint("%d IPUs are the fewest on which one was, with %s, at about %s samples/s; set ipus = %[1]d and run passmgr fit again",
+		err.Hint("%d IPUs are the fewest on which one was, with %s, at about %s samples/s",
 			t.Target.IPUs, t.Settings(), human.Count(t.speed()))
 	} else {
 		err.Hint("more IPUs did not help, so one layer or sample is too large for an IPU; `passmgr compile` names the tensors")
