@@ -2,3 +2,4 @@
 package pb
 
 //go:generate ../../generate
+//go:generate go test -update
