@@ -26,6 +26,18 @@ func tile6x16(c *float32, ldc int, a *float32, lda int, b *float32, depth int, p
 func tile6x8(c *float32, ldc int, a *float32, lda int, b *float32, depth int, panels int, add bool)
 
 //go:noescape
+func wideTile6x16(c *float32, ldc int, a *float32, lda int, b *float32, depth int, mask uint16, add bool)
+
+//go:noescape
+func wideTile6x32(c *float32, ldc int, a *float32, lda int, b *float32, depth int, mask uint16, add bool)
+
+//go:noescape
+func wideTile6x48(c *float32, ldc int, a *float32, lda int, b *float32, depth int, mask uint16, add bool)
+
+//go:noescape
+func wideTile6x64(c *float32, ldc int, a *float32, lda int, b *float32, depth int, mask uint16, add bool)
+
+//go:noescape
 func packPanels(dst *float32, b *float32, ldb int, depth int, panels int)
 
 //go:noescape

@@ -63,6 +63,10 @@ func Multiply(c []float32, ldc int, a []float32, lda int, b []float32, rows, dep
 	whole := cols / Panel * Panel
 	for i := 0; i < rows; i += Rows {
 		height, out, in := min(Rows, rows-i), c[i*ldc:], a[i*lda:]
+		if wide && height == Rows {
+			wideTiles(out, ldc, in, lda, b, depth, cols, add)
+			continue
+		}
 		tiles(out, ldc, in, lda, b, height, depth, whole, add)
 		if whole == cols {
 			continue

@@ -1,5 +1,5 @@
 // Package simd holds the innermost float32 loops: AVX2 with FMA where the
-// processor has it, NEON for products on arm64, and plain Go elsewhere or under
+// processor has it, AVX-512 or NEON for products, and plain Go elsewhere or under
 // the build tag purego.
 //
 // An element's result never depends on where in a slice it lies, so callers may
@@ -19,12 +19,15 @@ const lanes = 8
 // These say whether assembly is in use for the tiles of a product, and for all other loops.
 var tiled, vector = tilesSupported, supported
 
+// wide says whether whole strips of a product use AVX-512. It sums in the same order as AVX2, so no result depends on it.
+var wide = wideSupported
+
 // UsePortable switches to the plain Go loops until restore is called. It is for
 // tests, and must not run beside any other function of this package.
 func UsePortable() (restore func()) {
-	wasTiled, wasVector := tiled, vector
-	tiled, vector = false, false
-	return func() { tiled, vector = wasTiled, wasVector }
+	wasTiled, wasVector, wasWide := tiled, vector, wide
+	tiled, vector, wide = false, false, false
+	return func() { tiled, vector, wide = wasTiled, wasVector, wasWide }
 }
 
 // Binary is an operation on two arrays.

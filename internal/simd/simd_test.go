@@ -115,7 +115,7 @@ func TestGatherTakesAnyPositions(t *testing.T) {
 
 // Small whole numbers make every order of summing exact.
 func TestMultiplyAtEveryEdge(t *testing.T) {
-	const depth, ld = 7, 3*Panel + 5
+	const depth, ld = 7, 9*Panel + 5
 	numbers := func(seed int) []float32 {
 		x := make([]float32, 3*Rows*ld)
 		for i := range x {
@@ -137,16 +137,42 @@ func TestMultiplyAtEveryEdge(t *testing.T) {
 		}
 		Pack(packed, b, ld, depth, cols)
 		Multiply(got, ld, a, ld, packed, rows, depth, cols, add)
-		require.True(t, slices.Equal(want, got), "%d by %d, add %v, assembly %v", rows, cols, add, tiled)
+		require.True(t, slices.Equal(want, got), "%d by %d, add %v, assembly %v, wide %v", rows, cols, add, tiled, wide)
 	}
-	for range 2 {
+	defer UsePortable()()
+	for _, use := range [][2]bool{{false, false}, {tilesSupported, false}, {tilesSupported, wideSupported}} {
+		tiled, vector, wide = use[0], use[0] && supported, use[1]
 		for rows := 1; rows <= 2*Rows; rows++ {
-			for _, cols := range []int{1, lanes, lanes + 1, Panel, 3*Panel + 1} {
+			for cols := 1; cols < ld; cols++ {
 				check(rows, cols, false)
 				check(rows, cols, true)
 			}
 		}
-		defer UsePortable()()
+	}
+}
+
+func TestWideProductsRoundAsNarrowOnesDo(t *testing.T) {
+	if !wideSupported {
+		t.Skip("this processor has no AVX-512")
+	}
+	defer func() { wide = wideSupported }()
+	random := rand.New(rand.NewPCG(1, 2))
+	noise := func(n int) []float32 {
+		x := make([]float32, n)
+		for i := range x {
+			x[i] = float32(random.NormFloat64())
+		}
+		return x
+	}
+	for range 200 {
+		rows, depth, cols, add := Rows+random.IntN(20), 1+random.IntN(100), 1+random.IntN(200), random.IntN(2) == 0
+		a, packed, got := noise(rows*depth), noise(PackedLen(depth, cols)), noise(rows*cols)
+		want := slices.Clone(got)
+		wide = false
+		Multiply(want, cols, a, depth, packed, rows, depth, cols, add)
+		wide = true
+		Multiply(got, cols, a, depth, packed, rows, depth, cols, add)
+		require.True(t, slices.EqualFunc(want, got, same), "%d by %d by %d, add %v", rows, depth, cols, add)
 	}
 }
 

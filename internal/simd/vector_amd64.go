@@ -7,7 +7,7 @@ import "golang.org/x/sys/cpu"
 // Every processor with these two also has the float16 conversions.
 var supported = cpu.X86.HasAVX2 && cpu.X86.HasFMA
 
-var tilesSupported = supported
+var tilesSupported, wideSupported = supported, supported && cpu.X86.HasAVX512F
 
 // The loops are chosen by switches rather than tables, because pointers passed
 // to a function value escape to the heap.
@@ -67,5 +67,27 @@ func vectorTiles(out []float32, ldc int, left []float32, lda int, packed []float
 		tile6x8(c, ldc, a, lda, b, depth, panels, add)
 	default:
 		tile6x16(c, ldc, a, lda, b, depth, panels, add)
+	}
+}
+
+// wideTiles computes one strip of Multiply that has all its Rows.
+func wideTiles(out []float32, ldc int, left []float32, lda int, packed []float32, depth, cols int, add bool) {
+	for j := 0; j < cols; {
+		width := min(4*Panel, cols-j)
+		if (cols-j+Panel-1)/Panel == 5 { // a panel left alone would have too few sums to hide their latency
+			width = 3 * Panel
+		}
+		c, a, b, mask := &out[j], &left[0], &packed[j*depth], uint16(0xffff)>>(-width&(Panel-1))
+		switch (width + Panel - 1) / Panel {
+		case 1:
+			wideTile6x16(c, ldc, a, lda, b, depth, mask, add)
+		case 2:
+			wideTile6x32(c, ldc, a, lda, b, depth, mask, add)
+		case 3:
+			wideTile6x48(c, ldc, a, lda, b, depth, mask, add)
+		default:
+			wideTile6x64(c, ldc, a, lda, b, depth, mask, add)
+		}
+		j += width
 	}
 }

@@ -2,9 +2,9 @@
 
 package simd
 
-const supported = false
+const supported, wideSupported = false, false
 
-// Nothing below is called, since vector is never true.
+// Nothing below is called, since vector and wide are never true.
 
 func (Binary) vector(dst, a, b []float32, stepA, stepB int) {}
 func (Unary) vector(dst, src []float32)                     {}
@@ -23,3 +23,5 @@ func narrowLoop(dst *uint16, src *float32, n int)                             {}
 
 func gatherPanels(dst *float32, step int, src *float32, shuffles *int32, panels, each int, blank float32) {
 }
+
+func wideTiles(c []float32, ldc int, a []float32, lda int, b []float32, depth, cols int, add bool) {}

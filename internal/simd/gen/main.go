@@ -1,4 +1,4 @@
-// Command gen writes the AVX2 loops of package simd. It is a module of its own,
+// Command gen writes the x86-64 loops of package simd. It is a module of its own,
 // so that passmgr does not depend on avo.
 package main
 

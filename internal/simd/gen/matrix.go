@@ -15,6 +15,9 @@ func matrixLoops() {
 		tile(rows, 2)
 	}
 	tile(6, 1)
+	for panels := 1; panels <= 4; panels++ {
+		wideTile(panels)
+	}
 	pack()
 	transpose()
 	gather()
@@ -39,6 +42,11 @@ func (r sixRows) at(row, offset int) operand.Mem {
 		m.Index, m.Scale = r.stride, uint8(row%3)
 	}
 	return m
+}
+
+func (r sixRows) advance(bytes int) {
+	advance(r.top, bytes)
+	advance(r.bottom, bytes)
 }
 
 // tile multiplies a few rows of a by each panel of b. Six rows of two vectors
@@ -70,8 +78,7 @@ func tile(rows, vectors int) {
 					}
 				}
 			}
-			advance(in.top, 4*count)
-			advance(in.bottom, 4*count)
+			in.advance(4 * count)
 			advance(b, panelBytes*count)
 		}
 		depth := param("depth")
@@ -85,15 +92,78 @@ func tile(rows, vectors int) {
 				}
 			}
 		}
-		add := build.Load(build.Param("add"), build.GP8())
-		build.TESTB(add, add)
-		build.JZ(operand.LabelRef("store"))
-		each(func(sum vec, m operand.Mem) { build.VADDPS(m, sum, sum) })
-		build.Label("store")
+		ifAdding(func() { each(func(sum vec, m operand.Mem) { build.VADDPS(m, sum, sum) }) })
 		each(func(sum vec, m operand.Mem) { build.VMOVUPS(sum, m) })
 		advance(c, panelBytes)
 	})
 	finish()
+}
+
+// wideTile is tile for AVX-512, where a vector is a whole row of a panel. It multiplies six rows
+// by a few panels at once, and of the last panel writes only the columns that mask has.
+func wideTile(panels int) {
+	function(fmt.Sprintf("wideTile6x%d", 16*panels), "func(c *float32, ldc int, a *float32, lda int, b *float32, depth int, mask uint16, add bool)")
+	in, out, depth := rowsAt(param("a"), stride("lda")), rowsAt(param("c"), stride("ldc")), param("depth")
+	panelSize := clone(depth)
+	build.SHLQ(operand.U8(6), panelSize)
+	b := rowsAt(param("b"), panelSize)
+	var sums [6][]vec
+	for i := range sums {
+		for j := range panels {
+			build.PREFETCHT0(out.at(i, j*panelBytes))
+			sum := build.ZMM()
+			build.VPXORD(sum, sum, sum)
+			sums[i] = append(sums[i], sum)
+		}
+	}
+	steps := func(count int) {
+		for k := range count {
+			columns := make([]vec, panels)
+			for j := range columns {
+				columns[j] = build.ZMM()
+				build.VMOVUPS(b.at(j, k*panelBytes), columns[j])
+				build.PREFETCHT0(b.at(j, (k+8)*panelBytes))
+			}
+			for i := range sums {
+				x := build.ZMM()
+				build.VBROADCASTSS(in.at(i, 4*k), x)
+				for j, column := range columns {
+					build.VFMADD231PS(column, x, sums[i][j])
+				}
+			}
+		}
+		in.advance(4 * count)
+		b.advance(panelBytes * count)
+	}
+	while("two", depth, 2, func() { steps(2) })
+	while("one", depth, 1, func() { steps(1) })
+
+	mask := build.K()
+	build.KMOVW(build.Load(build.Param("mask"), build.GP32()), mask)
+	each := func(do func(sum vec, m operand.Mem), last func(sum vec, m operand.Mem)) {
+		for i := range sums {
+			for j, sum := range sums[i][:panels-1] {
+				do(sum, out.at(i, j*panelBytes))
+			}
+			last(sums[i][panels-1], out.at(i, (panels-1)*panelBytes))
+		}
+	}
+	ifAdding(func() {
+		each(func(sum vec, m operand.Mem) { build.VADDPS(m, sum, sum) },
+			func(sum vec, m operand.Mem) { build.VADDPS(m, sum, mask, sum) })
+	})
+	each(func(sum vec, m operand.Mem) { build.VMOVUPS(sum, m) },
+		func(sum vec, m operand.Mem) { build.VMOVUPS(sum, mask, m) })
+	finish()
+}
+
+// ifAdding runs body if the parameter add is true.
+func ifAdding(body func()) {
+	add := build.Load(build.Param("add"), build.GP8())
+	build.TESTB(add, add)
+	build.JZ(operand.LabelRef("store"))
+	body()
+	build.Label("store")
 }
 
 // pack reads b row by row, which suits memory better than panel by panel.
